@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: demo test test-slow test-gpu lint
+
+demo: $(INSTALLED)
+	$(BIN)/keras-shift compare
+
+test: lint
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -q -m slow
+
+test-gpu: $(INSTALLED)
+	$(BIN)/pip install --quiet --editable ".[gpu]"
+	$(BIN)/pytest -q -rs -m gpu
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(INSTALLED): requirements.txt pyproject.toml setup.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[test]"
+	touch $@

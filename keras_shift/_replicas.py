@@ -1,0 +1,79 @@
+"""How a global batch is shared between the replicas of a `tf.distribute` strategy.
+
+Every function here also works without a strategy, where there is one replica.
+
+A batch is cut into contiguous, nearly equal parts. A batch with fewer rows than there are replicas
+is instead copied to all of them, because layers such as BatchNormalization turn an empty batch
+into NaN. `total`, `gather` and `own` allow for the copies, so each row counts once.
+"""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+# Each replica traces its step in a thread of its own.
+_replica = threading.local()
+
+
+def count() -> int:
+    """The number of replicas that run the current step: 1 outside `strategy.run`."""
+    context = tf.distribute.get_replica_context()
+    return 1 if context is None else context.num_replicas_in_sync
+
+
+def rows(batch: Any) -> tf.Tensor:
+    """The number of rows in a nested structure of tensors."""
+    first = next(leaf for leaf in keras.tree.flatten(batch) if leaf is not None)
+    if isinstance(first, tf.RaggedTensor):
+        return first.nrows(tf.int32)
+    return tf.shape(first)[0]
+
+
+@contextlib.contextmanager
+def holding(is_spare: tf.Tensor) -> Iterator[None]:
+    """Tell the code in this block whether this replica's rows are a copy of another replica's."""
+    _replica.is_spare = is_spare
+    try:
+        yield
+    finally:
+        del _replica.is_spare
+
+
+def own(batch: Any) -> Any:
+    """The rows of `batch` that this replica answers for: all of them, or none of a spare copy."""
+    if not hasattr(_replica, "is_spare"):
+        return batch
+    stop = tf.where(_replica.is_spare, 0, rows(batch))
+    return keras.tree.map_structure(lambda leaf: None if leaf is None else leaf[:stop], batch)
+
+
+def total(value: tf.Tensor) -> tf.Tensor:
+    """Turn a sum over this replica's rows into the sum over the global batch. Differentiable."""
+    if count() == 1:
+        return value
+    value = tf.convert_to_tensor(value)
+    if hasattr(_replica, "is_spare"):
+        value = value * tf.cast(~_replica.is_spare, value.dtype)
+    return tf.distribute.get_replica_context().all_reduce("SUM", value)
+
+
+def gather(value: tf.Tensor) -> tf.Tensor:
+    """Turn one value per row of this replica into one per row of the global batch, in order."""
+    if count() == 1:
+        return value
+    return tf.distribute.get_replica_context().all_gather(own(value), axis=0)
+
+
+def local(value: tf.Tensor, like: Any) -> tf.Tensor:
+    """Undo `gather`: the part of `value` that belongs to this replica's rows, `like`."""
+    if count() == 1:
+        return value
+    context = tf.distribute.get_replica_context()
+    sizes = context.all_gather(rows(own(like))[None], axis=0)
+    start = tf.reduce_sum(sizes[: context.replica_id_in_sync_group])
+    start = tf.minimum(start, tf.shape(value)[0] - rows(like))  # a spare copy holds every row
+    return value[start : start + rows(like)]
