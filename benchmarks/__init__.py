@@ -1,0 +1,1 @@
+"""The keras-shift command: methods, runs, records and reports."""

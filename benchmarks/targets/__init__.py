@@ -1,0 +1,1 @@
+"""Scripts that measure the project's targets: `python -m benchmarks.targets.NAME`."""
