@@ -1,0 +1,239 @@
+"""Normalization by the statistics of the data at hand (Kaku et al. 2020, "Be Like Water")."""
+
+import math
+from typing import Any
+
+import keras
+from keras import constraints, initializers, ops, regularizers
+
+from keras_shift import _format, _replicas
+from keras_shift.layers import _statistics
+from keras_shift.layers._statistics import Moments, Tensor
+
+
+@keras.saving.register_keras_serializable(package="keras_shift")
+class AdaptiveNormalization(keras.layers.Layer):
+    """Normalizes each channel, at inference too, by statistics of the inputs at hand.
+
+        outputs = gamma * (inputs - mean) / sqrt(variance + epsilon) + beta
+
+    In training, the statistics come from the inputs and the layer keeps their moving averages. At
+    inference an adaptive layer measures them again and changes no state; a fixed one uses the
+    moving averages. `AdaptiveNormalization(adaptive=False)` equals `BatchNormalization`. A frozen
+    layer always runs as at inference. Under `tf.distribute`, a batch is the global batch.
+
+    With adaptive batch statistics a prediction depends on the other rows of its batch. Feed batches
+    that are shuffled and come from one subject or condition, or use `keras_shift.calibrate` or
+    `keras_shift.predict_by_group`, which depend on neither order nor batch size.
+
+    Args:
+        adaptive: Whether inference measures the statistics of its inputs.
+        averaging: `"batch"` averages over all rows; `"instance"` over each row's own positions
+            (pixels, time steps), and needs `adaptive=True`.
+        statistic: `"mean_std"` centres and divides by the standard deviation. `"mean_square"` does
+            not centre, and divides by the root of the mean square.
+        prior_size: At inference, blend in the moving statistics, counted as this many examples.
+        axis: The channel axis.
+        epsilon: Added to the variance.
+        momentum: Of the moving averages.
+        center: Whether to learn the offset `beta`.
+        scale: Whether to learn the factor `gamma`.
+        beta_initializer, gamma_initializer, beta_regularizer, gamma_regularizer, beta_constraint,
+        gamma_constraint: As in `keras.layers.BatchNormalization`.
+
+    Call arguments:
+        inputs: Features of rank 2 or more, with the rows on axis 0.
+        training: Whether to run as in training.
+        mask: False where the inputs are padding, which then enters no statistic. It covers the
+            leading axes of the inputs, or every axis but the channels.
+
+    Example:
+
+    >>> import numpy as np
+    >>> import keras_shift as ks
+    >>> layer = ks.layers.AdaptiveNormalization()
+    >>> x = np.random.default_rng(0).normal(size=(64, 10, 3))
+    >>> np.allclose(layer(x), layer(x + 5), atol=1e-4)
+    True
+    """
+
+    def __init__(
+        self,
+        adaptive: bool = True,
+        averaging: str = "batch",
+        statistic: str = "mean_std",
+        prior_size: float = 0,
+        axis: int = -1,
+        epsilon: float = 1e-3,
+        momentum: float = 0.99,
+        *,
+        center: bool = True,
+        scale: bool = True,
+        beta_initializer: Any = "zeros",
+        gamma_initializer: Any = "ones",
+        beta_regularizer: Any = None,
+        gamma_regularizer: Any = None,
+        beta_constraint: Any = None,
+        gamma_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        _check_choice("adaptive", adaptive, (True, False))
+        _check_choice("averaging", averaging, ("batch", "instance"))
+        _check_choice("statistic", statistic, ("mean_std", "mean_square"))
+        if averaging == "instance" and not adaptive:
+            raise ValueError(
+                'averaging="instance" needs adaptive=True: every instance has statistics of its '
+                'own, so there are none to fix after training. Use averaging="batch" for fixed '
+                "statistics."
+            )
+        if not 0 < epsilon < math.inf:
+            raise ValueError(f"`epsilon` must be above 0. Received: epsilon={epsilon}")
+        if not 0 <= momentum <= 1:
+            raise ValueError(f"`momentum` must be from 0 to 1. Received: momentum={momentum}")
+        self.adaptive = bool(adaptive)
+        self.averaging = averaging
+        self.statistic = statistic
+        self.prior_size = _statistics.checked_prior_size(prior_size)
+        self.axis = int(axis)
+        self.epsilon = float(epsilon)
+        self.momentum = float(momentum)
+        self.center = center
+        self.scale = scale
+        self.beta_initializer = initializers.get(beta_initializer)
+        self.gamma_initializer = initializers.get(gamma_initializer)
+        self.beta_regularizer = regularizers.get(beta_regularizer)
+        self.gamma_regularizer = regularizers.get(gamma_regularizer)
+        self.beta_constraint = constraints.get(beta_constraint)
+        self.gamma_constraint = constraints.get(gamma_constraint)
+        self.supports_masking = True
+
+    def build(self, input_shape: tuple) -> None:
+        self._check_shape(input_shape)
+        channels = input_shape[self.axis]
+
+        def weight(name: str, initializer: Any, **options: Any) -> keras.Variable:
+            return self.add_weight(
+                name=name, shape=(channels,), initializer=initializer, autocast=False, **options
+            )
+
+        # Every variant has the weights of BatchNormalization, in its order. The mean-square form
+        # measures about 0, so its mean stays 0 and its variance is the mean square.
+        self.gamma = self.beta = None
+        if self.scale:
+            self.gamma = weight(
+                "gamma",
+                self.gamma_initializer,
+                regularizer=self.gamma_regularizer,
+                constraint=self.gamma_constraint,
+            )
+        if self.center:
+            self.beta = weight(
+                "beta",
+                self.beta_initializer,
+                regularizer=self.beta_regularizer,
+                constraint=self.beta_constraint,
+            )
+        self.moving_mean = weight("moving_mean", "zeros", trainable=False)
+        self.moving_variance = weight("moving_variance", "ones", trainable=False)
+        self.input_spec = keras.InputSpec(ndim=len(input_shape), axes={self.axis: channels})
+
+    def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
+        self._check_shape(inputs.shape)
+        x = _statistics.widened(inputs)
+        centred = self.statistic == "mean_std"
+        learning = training and self.trainable
+        if not learning and not self.adaptive:
+            return _statistics.normalize(self, x, _statistics.stored(self, x, centred=centred))
+
+        mask = _statistics.aligned_mask(mask, x, self.axis)
+        moments, count = _statistics.measure(x, mask, self.axis, centred=centred, pool=self._pool)
+        if learning:
+            self._track(moments, count)
+        elif self.prior_size or mask is not None:
+            examples = self._examples(x, mask)
+            share = ops.divide_no_nan(examples, examples + self.prior_size)
+            moments = _statistics.blend(
+                _statistics.stored(self, x, centred=centred), moments, share
+            )
+        if _statistics.are_constant():
+            moments = Moments(*map(ops.stop_gradient, moments))
+        return _statistics.normalize(self, x, moments)
+
+    def _pool(self, per_row: Tensor) -> Tensor:
+        return per_row if self.averaging == "instance" else _over_batch(per_row)
+
+    def _examples(self, x: Tensor, mask: Tensor) -> Tensor:
+        """The number of rows behind the statistics. A row of nothing but padding is not one."""
+        rank = len(x.shape)
+        if mask is None:
+            return self._pool(ops.ones((ops.shape(x)[0],) + (1,) * (rank - 1), x.dtype))
+        within = [i for i in range(1, rank) if i != self.axis % rank]
+        present = ops.any(mask, within, keepdims=True) if within else mask
+        return self._pool(ops.cast(present, x.dtype))
+
+    def _track(self, moments: Moments, count: Tensor) -> None:
+        """Move the moving averages towards the statistics of the global batch."""
+        mean, variance = moments
+        if self.averaging == "instance":
+            weights, count = count, _over_batch(count)
+            weights = weights / ops.maximum(count, 1)
+            mean = _over_batch(weights * moments.mean)
+            variance = _over_batch(weights * (variance + ops.square(moments.mean - mean)))
+        rate = ops.cast(ops.reshape(count, [-1]) > 0, mean.dtype) * (1 - self.momentum)
+        for average, value in ((self.moving_mean, mean), (self.moving_variance, variance)):
+            average.assign(
+                ops.cast(average, value.dtype) * (1 - rate) + ops.reshape(value, [-1]) * rate
+            )
+
+    def _check_shape(self, shape: Any) -> None:
+        shape = tuple(shape)
+        rank = len(shape)
+        if not -rank < self.axis < rank or self.axis == 0 or shape[self.axis] is None:
+            raise ValueError(
+                f"`axis` of layer '{self.name}' must name an axis of known size, other than the "
+                f"batch axis. Received: axis={self.axis}, inputs.shape={shape}"
+            )
+        positions = [shape[i] for i in range(1, rank) if i != self.axis % rank]
+        if self.averaging == "instance" and all(size == 1 for size in positions):
+            raise ValueError(
+                f"Layer '{self.name}' cannot use averaging=\"instance\" on inputs of shape {shape}: "
+                "each instance has a single value per channel, and normalizing a value by itself "
+                'erases it. Use averaging="batch", or keras.layers.LayerNormalization.'
+            )
+
+    def compute_output_shape(self, input_shape: tuple) -> tuple:
+        return input_shape
+
+    def get_config(self) -> dict[str, Any]:
+        config = {
+            "adaptive": self.adaptive,
+            "averaging": self.averaging,
+            "statistic": self.statistic,
+            "prior_size": self.prior_size,
+            "axis": self.axis,
+            "epsilon": self.epsilon,
+            "momentum": self.momentum,
+            "center": self.center,
+            "scale": self.scale,
+            "beta_initializer": initializers.serialize(self.beta_initializer),
+            "gamma_initializer": initializers.serialize(self.gamma_initializer),
+            "beta_regularizer": regularizers.serialize(self.beta_regularizer),
+            "gamma_regularizer": regularizers.serialize(self.gamma_regularizer),
+            "beta_constraint": constraints.serialize(self.beta_constraint),
+            "gamma_constraint": constraints.serialize(self.gamma_constraint),
+        }
+        return _format.stamped({**super().get_config(), **config})
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "AdaptiveNormalization":
+        return super().from_config(_format.unstamped(config))
+
+
+def _over_batch(per_row: Tensor) -> Tensor:
+    return _replicas.total(ops.sum(per_row, axis=0, keepdims=True))
+
+
+def _check_choice(name: str, value: Any, choices: tuple) -> None:
+    if value not in choices:
+        raise ValueError(f"`{name}` must be one of {choices}. Received: {name}={value!r}")
