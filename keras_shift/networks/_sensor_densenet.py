@@ -1,0 +1,108 @@
+"""The DenseNet that labels each step of a sensor recording (Be Like Water, appendix A.1)."""
+
+from collections.abc import Sequence
+
+import keras
+from keras import KerasTensor, layers
+
+from keras_shift.networks import _parts
+from keras_shift.networks._parts import LayerFactory, Normalization
+
+
+def sensor_densenet(
+    input_shape: Sequence[int | None],
+    classes: int,
+    *,
+    normalization: Normalization = "batch",
+    width: float = 1.0,
+    shared_kernels: bool = True,
+) -> keras.Model:
+    """Five dense blocks on each channel alone, six on all together, and logits for every step.
+
+    A block has four convolutions, each with its normalization and ReLU. Each sees the block's
+    input and all earlier outputs, and the last one is the block's output. The paper gives no
+    kernel size: ours is 3, dilated by 1, 2, 4 and 8 in the joint blocks, so that a prediction sees
+    221 steps, about one window.
+
+    Args:
+        input_shape: `(steps, channels)`. `steps` may be None.
+        classes: The number of logits per step.
+        normalization: A name in `NORMALIZATIONS`, None, or a function that returns a new layer.
+        width: Multiplies the filters: 32 per channel, then 128. 0.125 suits a CPU.
+        shared_kernels: Whether the channels use the same kernels in the first five blocks, which
+            the paper leaves open. Sharing is several times faster on a CPU. Either way each channel
+            has its own statistics, scales and offsets.
+
+    Example:
+        >>> ks.networks.sensor_densenet((200, 6), 12, width=0.125).output_shape
+        (None, 200, 12)
+    """
+    norm = _parts.normalizer(normalization)
+    inputs = _parts.make_input(input_shape, ("steps", "channels"), free=1)
+    channels = inputs.shape[-1]
+    x = layers.Reshape((-1, channels, 1))(inputs)
+    for _ in range(5):
+        x = _channel_block(x, _parts.scaled(32, width), norm, shared_kernels)
+    x = layers.Reshape((-1, channels * x.shape[-1]))(x)
+    for _ in range(6):
+        x = _joint_block(x, _parts.scaled(128, width), norm)
+    return _parts.classify(inputs, layers.Identity(name="features")(x), classes, "sensor_densenet")
+
+
+def _channel_block(
+    x: KerasTensor, filters: int, norm: LayerFactory | None, shared_kernels: bool
+) -> KerasTensor:
+    """A dense block over (batch, steps, channels, filters) that never mixes channels."""
+    channels = x.shape[2]
+    convolve = _shared_convolution if shared_kernels else _separate_convolution
+    seen = [x]
+    for _ in range(4):
+        x = convolve(_concatenate(seen), filters, use_bias=norm is None)
+        # With channels and filters on one axis, each pair has statistics of its own.
+        x = _parts.normalize(layers.Reshape((-1, channels * filters))(x), norm)
+        x = layers.Reshape((-1, channels, filters))(layers.ReLU()(x))
+        seen.append(x)
+    return x
+
+
+def _shared_convolution(x: KerasTensor, filters: int, use_bias: bool) -> KerasTensor:
+    return layers.Conv2D(
+        filters, (3, 1), padding="same", data_format="channels_last", use_bias=use_bias
+    )(x)
+
+
+def _separate_convolution(x: KerasTensor, filters: int, use_bias: bool) -> KerasTensor:
+    # A grouped Conv1D computes the same, but Keras sends it through XLA, which is slower on a CPU.
+    padded = layers.ZeroPadding2D((1, 0), data_format="channels_last")(x)
+    taps = [
+        layers.Cropping2D(((tap, 2 - tap), (0, 0)), data_format="channels_last")(padded)
+        for tap in range(3)
+    ]
+    channels, depth = x.shape[2:]
+    limit = (6 / (3 * depth + 3 * filters)) ** 0.5  # Glorot's, for one channel's convolution
+    return layers.EinsumDense(
+        "btcf,cfg->btcg",
+        (None, channels, filters),
+        bias_axes="cg" if use_bias else None,
+        kernel_initializer=keras.initializers.RandomUniform(-limit, limit),
+    )(_concatenate(taps))
+
+
+def _joint_block(x: KerasTensor, filters: int, norm: LayerFactory | None) -> KerasTensor:
+    seen = [x]
+    for dilation in (1, 2, 4, 8):
+        x = layers.Conv1D(
+            filters,
+            3,
+            padding="same",
+            dilation_rate=dilation,
+            data_format="channels_last",
+            use_bias=norm is None,
+        )(_concatenate(seen))
+        x = layers.ReLU()(_parts.normalize(x, norm))
+        seen.append(x)
+    return x
+
+
+def _concatenate(tensors: list[KerasTensor]) -> KerasTensor:
+    return tensors[0] if len(tensors) == 1 else layers.Concatenate()(list(tensors))
