@@ -78,11 +78,11 @@ def _separate_convolution(x: KerasTensor, filters: int, use_bias: bool) -> Keras
         layers.Cropping2D(((tap, 2 - tap), (0, 0)), data_format="channels_last")(padded)
         for tap in range(3)
     ]
-    channels, depth = x.shape[2:]
+    steps, channels, depth = x.shape[1:]
     limit = (6 / (3 * depth + 3 * filters)) ** 0.5  # Glorot's, for one channel's convolution
     return layers.EinsumDense(
         "btcf,cfg->btcg",
-        (None, channels, filters),
+        (steps, channels, filters),
         bias_axes="cg" if use_bias else None,
         kernel_initializer=keras.initializers.RandomUniform(-limit, limit),
     )(_concatenate(taps))
