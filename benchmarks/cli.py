@@ -1,0 +1,66 @@
+"""The `keras-shift` command.
+
+Parsing imports nothing heavy, so `--help` and a mistyped flag never wait for TensorFlow.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from . import terminal
+from .commands import compare, describe, report
+from .errors import InputError
+from .text import printable
+
+COMMANDS = {"describe": describe, "compare": compare, "report": report}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. Return 0 on success, 1 if a run failed, and 2 for bad arguments or input."""
+    try:
+        arguments = _parser().parse_args(argv)
+        with terminal.plain_warnings():
+            return COMMANDS[arguments.command].run(arguments)
+    except InputError as error:
+        terminal.note(f"keras-shift: error: {error}")
+        return 2
+    except OSError as error:  # a full disk, say: the input's own were turned into InputError
+        terminal.note(f"keras-shift: error: {error}")
+        return 1
+    except KeyboardInterrupt:
+        terminal.note("Stopped. Finished runs are kept, and the same command resumes.")
+        return 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{printable(message)}\nSee `{self.prog} --help`.")
+
+
+class _Version(argparse.Action):
+    def __call__(self, *_: object, **__: object) -> NoReturn:
+        import importlib.metadata
+
+        print("keras-shift", importlib.metadata.version("keras-shift"))
+        sys.exit(0)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="keras-shift",
+        description="Find out whether your data shifts, and which way of training copes with it.",
+        epilog="Try `keras-shift compare`, which needs no data of your own.",
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, command in COMMANDS.items():
+        summary = (command.__doc__ or "").partition("\n")[0]
+        subparser = commands.add_parser(
+            name,
+            help=summary,
+            description=command.__doc__,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        command.add_arguments(subparser)
+    return parser

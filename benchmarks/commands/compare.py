@@ -1,0 +1,118 @@
+"""Train through fragments with several methods, and say whether any beat the control.
+
+Each finished run is added to DIR/records.jsonl, so the same command resumes after a stop.
+DIR/report.html and DIR/results.csv are then rebuilt from all of the folder's records.
+"""
+
+import argparse
+import difflib
+import re
+from pathlib import Path
+
+from .. import terminal
+from ..experiments.fragments.methods import DEFAULT_METHODS, METHODS
+from ..experiments.fragments.settings import IMAGE_NETWORKS
+from . import options
+
+DEMO = ("ionosphere", "pima", "wdbc")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "methods:\n" + "\n".join(f"  {n:12}{m.summary}" for n, m in METHODS.items())
+    parser.add_argument(
+        "data", nargs="*", metavar="DATA", help=f"{options.DATA_HELP} (default: {' '.join(DEMO)})"
+    )
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("keras-shift-results"),
+        metavar="DIR",
+        help="the results folder (default: %(default)s)",
+    )
+    options.add_reading(parser)
+    options.add_cutting(parser)
+    group = parser.add_argument_group("training")
+    group.add_argument(
+        "--methods",
+        type=_methods,
+        default=DEFAULT_METHODS,
+        metavar="a,b",
+        help=f"names from the list below, or all (default: {','.join(DEFAULT_METHODS)})",
+    )
+    whole = {"type": options.at_least(1), "metavar": "N"}
+    group.add_argument("--seeds", default=5, help="repeats of each method (default: 5)", **whole)
+    group.add_argument("--epochs", help="passes over each fragment (default: by size)", **whole)
+    group.add_argument("--batch-size", help="(default: 32, or 64 for images)", **whole)
+    group.add_argument(
+        "--learning-rate", type=options.positive, metavar="RATE", help="Adam's (default: 0.001)"
+    )
+    group.add_argument(
+        "--network",
+        type=_network,
+        metavar="NET",
+        help=f"hidden widths such as 100-100, linear, {', '.join(IMAGE_NETWORKS)} "
+        "(default: one that suits the data)",
+    )
+    options.add_hardware(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    sources = [options.load(name, arguments) for name in arguments.data or DEMO]
+
+    from ..execution import execute
+    from ..experiments import shift
+    from ..experiments.fragments import kind as fragments
+    from ..folder import Folder
+    from ..hardware import Hardware
+    from ..report import build
+
+    hardware, jobs = Hardware.find(arguments.strategy), []
+    for source in sources:
+        settings = options.settings(
+            source,
+            arguments,
+            network=arguments.network,
+            epochs=arguments.epochs,
+            batch_size=arguments.batch_size,
+            learning_rate=arguments.learning_rate,
+            precision=arguments.mixed_precision,
+        )
+        jobs += fragments.jobs(source, settings, arguments.methods, range(arguments.seeds))
+        jobs.append(shift.job(source, settings))
+
+    folder = Folder(arguments.out)
+    if hardware.is_chief:
+        folder.create()
+    failures = execute(jobs, folder, hardware)
+    if hardware.is_chief:
+        records = build.write(folder)
+        asked = {job.run.id for job in jobs}
+        terminal.show_report(build.sections([each for each in records if each.run.id in asked]))
+        terminal.say(f"Report: {folder.path / build.PAGE}")
+    hardware.wait_for_all()
+    return 1 if failures else 0
+
+
+def _methods(text: str) -> list[str]:
+    names = [name.strip().lower() for name in text.split(",")]
+    if names == ["all"]:
+        already_reported = {method.beside for method in METHODS.values()}
+        return [name for name in METHODS if name not in already_reported]
+    for name in names:
+        if name not in METHODS:
+            close = difflib.get_close_matches(name, METHODS, n=1)
+            hint = f" Did you mean {close[0]}?" if close else ""
+            raise argparse.ArgumentTypeError(
+                f"there is no method {name!r}.{hint} The methods are {', '.join(METHODS)}."
+            )
+    return list(dict.fromkeys(names))
+
+
+def _network(text: str) -> str:
+    name = text.lower().replace(",", "-")
+    if name in ("linear", *IMAGE_NETWORKS) or re.fullmatch(r"[1-9][0-9]*(-[1-9][0-9]*)*", name):
+        return name
+    raise argparse.ArgumentTypeError(
+        f"expected hidden widths such as 100-100, or one of linear, {', '.join(IMAGE_NETWORKS)}; "
+        f"received {text!r}"
+    )

@@ -1,0 +1,91 @@
+"""Show how a dataset is read and, with --by or --split, whether its fragments differ."""
+
+import argparse
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .. import terminal
+from ..errors import InputError, users_input
+from ..report.blocks import Block, Paragraph, Section, Table
+from ..text import counted
+from . import options
+
+_MOST_LINES = 30
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help=options.DATA_HELP)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument(
+        "--heat-map", type=Path, metavar="PNG", help="draw the divergences between the fragments"
+    )
+    options.add_reading(parser)
+    options.add_cutting(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    source = options.load(arguments.data, arguments)
+
+    from ..experiments import shift
+
+    summary = source.dataset.summary()
+    sections = [Section(summary["name"], list(_blocks(summary)))]
+    asked_to_cut = arguments.split or arguments.fragments or arguments.heat_map
+    if asked_to_cut or 2 <= len(summary["groups"]) <= shift.MOST_FRAGMENTS:
+        with users_input(summary["name"]):
+            summary["shift"] = shift.measure(source, options.settings(source, arguments))
+        sections.append(Section("Shift between the fragments", shift.blocks(summary["shift"])))
+    elif summary["groups"]:
+        terminal.warn(f"shift is measured between 2 to {shift.MOST_FRAGMENTS} fragments only.")
+    if arguments.heat_map:
+        from ..report.plotting import png
+
+        try:
+            arguments.heat_map.write_bytes(png(lambda: shift.heat_map(summary["shift"])))
+        except OSError as error:
+            raise InputError(f"Cannot write {arguments.heat_map}: {error.strerror}.") from error
+    if arguments.json:
+        print(json.dumps(summary, indent=2, allow_nan=False))
+    else:
+        terminal.show(sections, everything=True)
+    return 0
+
+
+def _blocks(summary: dict[str, Any]) -> Iterator[Block]:
+    rows = counted(summary["rows"], "row")
+    if summary["unlabelled"]:
+        rows += f" ({summary['unlabelled']:,} without a label)"
+    if summary["test_rows"]:
+        rows += f" and {counted(summary['test_rows'], 'test row')}"
+    if len(summary["shape"]) > 1:
+        features = f"each {' × '.join(map(str, summary['shape']))}"
+    else:
+        features = (
+            f"{counted(summary['features'], 'feature')} "
+            f"({summary['numeric']:,} numeric, {summary['nominal']:,} nominal)"
+        )
+    yield Paragraph(f"{rows}, {features}, {counted(summary['missing'], 'missing cell')}.")
+    if summary["task"] == "unsupervised":
+        yield Paragraph("No target: name one with --target.")
+    else:
+        yield Paragraph(f"Target: {summary['target'] or 'y'} ({summary['task']}).")
+    for name, reason in summary["dropped"].items():
+        yield Paragraph(f"Left out: {name} ({reason}).")
+    for heading, counts in (("class", summary["classes"]), ("fragment", summary["groups"])):
+        total = sum(counts.values())
+        cells = [[name, f"{count:,}", f"{count / total:.1%}"] for name, count in counts.items()]
+        yield from _table([heading, "rows", "share"], cells)
+    cells = [
+        [each["name"], each["kind"], str(each["categories"] or ""), f"{each['missing']:,}"]
+        for each in summary["columns"]
+    ]
+    yield from _table(["column", "kind", "categories", "missing"], cells)
+
+
+def _table(header: list[str], rows: list[list[str]]) -> Iterator[Block]:
+    if rows:
+        more = len(rows) - _MOST_LINES
+        caption = f"And {more:,} more; --json lists them all." if more > 0 else ""
+        yield Table(header, rows[:_MOST_LINES], caption)

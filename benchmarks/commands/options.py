@@ -1,0 +1,128 @@
+"""The flags that several commands share, and the code that acts on them."""
+
+import argparse
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from .. import startup, terminal
+from ..datasets import Source
+from ..errors import InputError, users_input
+from ..experiments.fragments.settings import SPLITS, Settings
+from ..hardware import STRATEGIES
+
+DATA_HELP = "a table, KEEL or .npz file, or the name of a KEEL set or of an image dataset"
+
+# Each is passed to `ks.data.load` under its own name.
+_READING: dict[str, dict[str, Any]] = {
+    "target": {"metavar": "COL", "help": "the column to predict"},
+    "by": {"metavar": "COL", "help": "one fragment for each value of this column"},
+    "task": {
+        "choices": ("classification", "regression"),
+        "help": "what the target is, if its values leave that open",
+    },
+    "drop": {"metavar": "COL", "action": "append", "help": "leave a column out (repeatable)"},
+    "nominal": {
+        "metavar": "COL",
+        "action": "append",
+        "help": "treat a column's values as categories (repeatable)",
+    },
+    "missing": {
+        "metavar": "TEXT",
+        "action": "append",
+        "help": "another spelling of a missing value, such as -999 (repeatable)",
+    },
+    "delimiter": {"metavar": "CHAR", "help": "what separates cells: a character, tab or space"},
+    "decimal": {"choices": (".", ","), "metavar": "CHAR", "help": "the decimal mark: . or ,"},
+    "encoding": {"metavar": "NAME", "help": "the text encoding, such as cp1252"},
+    "header": {"metavar": "LINE", "type": int, "help": "the line of the column names; 0 for none"},
+    "date_order": {"choices": ("dmy", "mdy", "ymd"), "help": "how to read a date like 01/02/03"},
+    "sheet": {"metavar": "NAME", "help": "the worksheet of an .xlsx file"},
+    "data_dir": {"metavar": "DIR", "help": "where image datasets are kept"},
+}
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading the data")
+    for name, specification in _READING.items():
+        group.add_argument(f"--{name.replace('_', '-')}", **specification)
+
+
+def add_cutting(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("cutting it into fragments")
+    group.add_argument(
+        "--split",
+        choices=SPLITS,
+        metavar="KIND",
+        help=f"{', '.join(SPLITS)} (default: column with --by, else shifted)",
+    )
+    group.add_argument("--fragments", type=at_least(2), metavar="K", help="how many (default: 5)")
+    group.add_argument("--rows", type=at_least(10), metavar="N", help="use a random subset")
+
+
+def add_hardware(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("hardware")
+    group.add_argument(
+        "--strategy",
+        type=lambda text: text.replace("_", "-"),
+        choices=STRATEGIES,
+        default="auto",
+        metavar="S",
+        help=f"{', '.join(STRATEGIES)} (default: auto, which reads TF_CONFIG and uses every GPU)",
+    )
+    group.add_argument(
+        "--mixed-precision",
+        type=lambda text: "mixed_" + text.removeprefix("mixed_"),
+        choices=("mixed_float16", "mixed_bfloat16"),
+        nargs="?",
+        const="mixed_float16",
+        metavar="TYPE",
+        help="compute in float16 (the default type) or bfloat16",
+    )
+
+
+def load(name: str, arguments: argparse.Namespace) -> Source:
+    """Read a dataset as the flags say, and tell the user what the reader decided."""
+    startup.import_library()
+    import keras_shift as ks
+
+    given = {key: value for key in _READING if (value := getattr(arguments, key)) is not None}
+    with users_input(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ks.data.DataWarning)
+        dataset = ks.data.load(name, **given)
+    for note in dataset.notes:
+        terminal.note(f"{dataset.name}: {note}")
+    return Source.of(dataset, embedded=name.lower() in ks.data.keel_names())
+
+
+def settings(source: Source, arguments: argparse.Namespace, **others: Any) -> Settings:
+    """The settings that the cutting flags and `others` ask for."""
+    split, count = arguments.split, arguments.fragments
+    if source.dataset.groups is not None and split in (None, "column") and count is not None:
+        raise InputError(
+            "--fragments does not apply where each value of a column makes a fragment. "
+            "Leave it out, or choose another --split."
+        )
+    return Settings.suiting(source, split=split, fragments=count, rows=arguments.rows, **others)
+
+
+def at_least(smallest: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or int(text) < smallest:
+            raise argparse.ArgumentTypeError(
+                f"expected a whole number of at least {smallest}, received {text!r}"
+            )
+        return int(text)
+
+    return parse
+
+
+def positive(text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not 0 < number < math.inf:
+        raise argparse.ArgumentTypeError(f"expected a number above 0, received {text!r}")
+    return number

@@ -1,0 +1,37 @@
+"""A dataset as the runner holds it: with the checksum that ties results to it."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from keras_shift.data import Dataset
+
+
+@dataclass(frozen=True)
+class Source:
+    """A loaded dataset.
+
+    Attributes:
+        dataset: What `ks.data.load` returned.
+        checksum: A digest of the values read, so it covers the flags that guided the reading.
+        embedded: Whether it is one of the KEEL sets in the package.
+    """
+
+    dataset: "Dataset"
+    checksum: str
+    embedded: bool = False
+
+    @classmethod
+    def of(cls, dataset: "Dataset", *, embedded: bool = False) -> "Source":
+        arrays = (dataset.x, dataset.y, dataset.groups, dataset.x_test, dataset.y_test)
+        shapes = [None if each is None else (each.shape, each.dtype.str) for each in arrays]
+        names = (dataset.feature_names, dataset.class_names, dataset.group_names)
+        digest = hashlib.sha256(json.dumps([shapes, names]).encode())
+        for array in arrays:
+            if array is not None:
+                digest.update(np.ascontiguousarray(array).data)
+        return cls(dataset, digest.hexdigest()[:16], embedded)

@@ -1,0 +1,84 @@
+"""Doing the runs that a folder lacks, and recording each as it ends."""
+
+import importlib.metadata
+import platform
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from . import terminal
+from .folder import Folder
+from .hardware import Hardware
+from .records import Record, Result, Run, Status
+from .text import counted
+
+
+@dataclass(frozen=True)
+class Job:
+    """A run, and the function that does it."""
+
+    run: Run
+    perform: Callable[[Hardware], Result]
+
+
+def execute(jobs: Sequence[Job], folder: Folder, hardware: Hardware) -> int:
+    """Do the jobs that `folder` does not hold yet, and return how many failed.
+
+    Every worker of a cluster calls this with the same jobs. Only the chief touches the folder.
+    """
+
+    def is_done(job: Job) -> bool:
+        return hardware.chiefs_answer(lambda: folder.holds(job.run))
+
+    pending = [job for job in jobs if not is_done(job)]
+    if hardware.is_chief and len(pending) < len(jobs):
+        terminal.note(
+            f"{folder.path} already holds {len(jobs) - len(pending):,} of "
+            f"{counted(len(jobs), 'run')}."
+        )
+    versions, failures = _versions(), 0
+    for job in terminal.progress(pending, lambda job: str(job.run), show=hardware.is_chief):
+        if is_done(job):  # by another process, meanwhile
+            continue
+        record = _attempt(job, hardware, versions)
+        if hardware.is_chief:
+            folder.append([record])
+        if record.status == "failed":
+            failures += 1
+            terminal.warn(f"{job.run} failed: {record.error}")
+    return failures
+
+
+def _attempt(job: Job, hardware: Hardware, versions: dict[str, str]) -> Record:
+    start = time.perf_counter()
+    status: Status
+    try:
+        status, result, error = "ok", job.perform(hardware), ""
+    except Exception as failure:  # one run's failure, whatever it is, must not cost the others
+        status, result, error = "failed", Result(), f"{type(failure).__name__}: {failure}".strip()
+    return Record(
+        job.run,
+        status,
+        result,
+        error,
+        versions,
+        hardware.description,
+        finished=datetime.now(UTC).isoformat(timespec="seconds"),
+        seconds=round(time.perf_counter() - start, 3),
+    )
+
+
+def _versions() -> dict[str, str]:
+    import keras
+    import tensorflow
+
+    import keras_shift
+
+    return {
+        "keras-shift": keras_shift.__version__,
+        "tensorflow": tensorflow.__version__,
+        "keras": keras.__version__,
+        **{name: importlib.metadata.version(name) for name in ("numpy", "scikit-learn")},
+        "python": platform.python_version(),
+    }

@@ -1,0 +1,1 @@
+"""Training through a dataset's fragments with each method: the experiment behind `compare`."""

@@ -1,0 +1,78 @@
+"""What the methods of one comparison share, and the defaults that suit a dataset."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from ...datasets import Source
+
+SPLITS = ("shifted", "random", "order", "column", "rotated", "permuted")
+IMAGE_NETWORKS = ("lenet", "small_resnet", "vgg19", "resnet50", "densenet121")
+MOST_FRAGMENTS = 500  # a record holds a matrix of fragments × fragments
+
+_SMALL_TABLE = 2000  # rows
+_TRAINING_ROWS_SEEN = 100_000  # over all epochs: enough for a small dense network to settle
+_VALIDATION_ROWS = 100  # a small table gives up to 16% of its rows to come near this
+
+
+@dataclass(frozen=True)
+class Settings:
+    """One comparison's settings. They are stored with each run, and are part of its identity.
+
+    Attributes:
+        split: One of `SPLITS`.
+        fragments: Their number.
+        rows: The size of a random subset of the dataset, or `None` for all of it.
+        validation_share: The share of each fragment that is held out for validation.
+        test_share: The same for testing; 0 where the dataset has its own test set.
+        network: One of `IMAGE_NETWORKS`, `"linear"`, or hidden widths such as `"100-100"`.
+        epochs: Passes over each fragment.
+        batch_size: The global batch size.
+        learning_rate: Adam's.
+        precision: A Keras dtype policy.
+    """
+
+    split: str
+    fragments: int
+    rows: int | None
+    validation_share: float
+    test_share: float
+    network: str
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    precision: str
+
+    @classmethod
+    def suiting(cls, source: Source, **chosen: Any) -> "Settings":
+        """Take the settings in `chosen` that are not `None`, and pick the others for the data."""
+        dataset = source.dataset
+        chosen = {name: value for name, value in chosen.items() if value is not None}
+        rows = min(chosen.pop("rows", math.inf), len(dataset.x))
+        if dataset.is_image:
+            network, epochs = "lenet" if min(dataset.x.shape[1:3]) >= 16 else "100-100", 5
+        elif source.embedded:
+            network, epochs = "4", 100  # the C³ paper's network for these sets
+        else:
+            network = "32" if rows < _SMALL_TABLE else "100-100"
+            epochs = min(max(round(_TRAINING_ROWS_SEEN / (0.7 * rows)), 3), 50)
+        defaults = {
+            "split": "shifted" if dataset.groups is None else "column",
+            "fragments": 5 if dataset.groups is None else len(set(dataset.groups.tolist())),
+            "rows": rows if rows < len(dataset.x) else None,
+            "validation_share": round(min(max(_VALIDATION_ROWS / rows, 0.06), 0.16), 2),
+            "test_share": 0.24 if dataset.x_test is None or dataset.y_test is None else 0,
+            "network": network,
+            "epochs": epochs,
+            "batch_size": 64 if dataset.is_image else 32,
+            "learning_rate": 1e-3,
+            "precision": "float32",
+        }
+        return cls(**defaults | chosen)
+
+
+def hidden_widths(network: str) -> tuple[int, ...] | None:
+    """The widths of a dense network's hidden layers, or `None` for an image network."""
+    if network in IMAGE_NETWORKS:
+        return None
+    return () if network == "linear" else tuple(map(int, network.split("-")))

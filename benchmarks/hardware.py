@@ -1,0 +1,124 @@
+"""Where the runs happen: the `tf.distribute` strategy, its devices, and who may write."""
+
+import contextlib
+import functools
+import json
+import os
+import platform
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .errors import InputError
+
+STRATEGIES = ("auto", "single", "mirrored", "multi-worker")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """A strategy, and what the runner needs to know about it."""
+
+    name: str
+    strategy: Any
+    devices: tuple[str, ...]
+    is_chief: bool = True
+
+    @classmethod
+    def find(cls, name: str = "auto") -> "Hardware":
+        """Set up one of `STRATEGIES`. A cluster must be joined before any other TensorFlow op."""
+        import tensorflow as tf
+
+        gpus = tf.config.get_visible_devices("GPU")
+        if name == "auto":
+            name = "multi-worker" if _cluster() else "mirrored" if len(gpus) > 1 else "single"
+        if name == "multi-worker":
+            return cls._of_cluster()
+        found = tf.config.list_logical_devices("GPU" if gpus else "CPU")
+        devices = tuple(device.name for device in found)
+        if name == "mirrored":
+            return cls(name, tf.distribute.MirroredStrategy(devices), devices)
+        return cls(name, tf.distribute.get_strategy(), devices[:1])
+
+    @classmethod
+    def _of_cluster(cls) -> "Hardware":
+        import tensorflow as tf
+
+        if not _cluster():
+            raise InputError(
+                "--strategy multi-worker needs the environment variable TF_CONFIG to describe "
+                "the cluster. For one machine, use --strategy mirrored."
+            )
+        try:
+            strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        except ValueError as error:
+            raise InputError(f"TF_CONFIG does not describe a usable cluster: {error}") from error
+        extended = strategy.extended
+        return cls("multi-worker", strategy, extended.worker_devices, extended.should_checkpoint)
+
+    @property
+    def is_one_cpu(self) -> bool:
+        return self.name == "single" and "CPU" in self.devices[0]
+
+    @functools.cached_property
+    def description(self) -> dict[str, Any]:
+        """What a record says about the machine. With several workers, `devices` are the chief's."""
+        import tensorflow as tf
+
+        gpus = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+        return {
+            "strategy": self.name,
+            "replicas": self.strategy.num_replicas_in_sync,
+            "devices": list(self.devices),
+            "gpus": [details.get("device_name", "GPU") for details in gpus],
+            "processor": _processor(),
+            "cores": _cores(),
+        }
+
+    def chiefs_answer(self, question: Callable[[], bool]) -> bool:
+        """Ask the chief alone, and tell every worker: they must all do the same runs."""
+        if self.name != "multi-worker":
+            return question()
+        import tensorflow as tf
+
+        vote = tf.constant(float(self.is_chief and question()))
+        return bool(self.strategy.reduce("SUM", self.strategy.run(tf.identity, (vote,)), None) > 0)
+
+    def wait_for_all(self) -> None:
+        """A worker that left while the chief was still writing would count as having crashed."""
+        self.chiefs_answer(lambda: True)
+
+
+@contextlib.contextmanager
+def precision(policy: str) -> Iterator[None]:
+    """Give the layers made in this block a Keras dtype policy."""
+    import keras
+
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(policy)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)
+
+
+def _cluster() -> dict[str, Any]:
+    try:
+        return json.loads(os.environ.get("TF_CONFIG") or "{}").get("cluster", {})
+    except (ValueError, AttributeError) as error:
+        raise InputError(
+            "The environment variable TF_CONFIG is not a JSON object. Mend or unset it, "
+            "or pass --strategy single."
+        ) from error
+
+
+def _processor() -> str:
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def _cores() -> int | None:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

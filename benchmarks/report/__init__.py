@@ -1,0 +1,1 @@
+"""Reports, built from records alone. Nothing here imports TensorFlow."""

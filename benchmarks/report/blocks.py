@@ -1,0 +1,49 @@
+"""What a report is made of. Experiments supply these, and each format renders them.
+
+All text is plain: escaping it is the format's job. The terminal shows only `essential` blocks.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+    verdict: bool = False
+    essential: bool = True
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of text. The first column names the row, and the others are aligned as numbers."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    caption: str = ""
+    essential: bool = True
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A picture, drawn only when a format needs it. `name` is unique within its section."""
+
+    name: str
+    caption: str
+    draw: Callable[[], "matplotlib.figure.Figure"]
+
+
+Block = Paragraph | Table | Figure
+
+
+@dataclass(frozen=True)
+class Section:
+    """Blocks under a title. Sections about the same `dataset` are kept together."""
+
+    title: str
+    blocks: Sequence[Block]
+    dataset: str = ""

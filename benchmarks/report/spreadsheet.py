@@ -1,0 +1,56 @@
+"""`results.csv`: one row per run."""
+
+import csv
+import io
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from .. import experiments
+from ..records import Record
+from ..text import printable
+
+_FIRST = ("dataset", "method", "seed", "metric", "score", "accuracy", "status")
+
+
+def render(records: Sequence[Record]) -> str:
+    rows = [row for row in map(_row, records) if row is not None]
+    header = dict.fromkeys([*_FIRST, *(name for row in rows for name in row)])
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_cell, header))
+    writer.writerows([_cell(row.get(name)) for name in header] for row in rows)
+    return text.getvalue()
+
+
+def _row(record: Record) -> dict[str, Any] | None:
+    run, result = record.run, record.result
+    extra = experiments.module(run.kind).columns(record) if run.kind in experiments.KINDS else {}
+    if extra is None:
+        return None
+    accuracy = result.score if result.metric == "accuracy" else None
+    first = (
+        run.dataset,
+        run.method,
+        run.seed,
+        result.metric,
+        result.score,
+        accuracy,
+        record.status,
+    )
+    row = dict(zip(_FIRST, first, strict=True))
+    rest = extra | run.settings | {"kind": run.kind, "checksum": run.checksum}
+    return row | {name: value for name, value in rest.items() if name not in row}
+
+
+def _cell(value: Any) -> Any:
+    """Keep a spreadsheet from running text as a formula, by starting it with an apostrophe."""
+    if isinstance(value, list | dict):
+        value = json.dumps(value)
+    if not isinstance(value, str):
+        return value
+    # Where the list separator is a semicolon, a spreadsheet starts a new cell after each.
+    return ";".join(
+        f"'{part}" if part.lstrip(' "').startswith(("=", "+", "-", "@")) else part
+        for part in printable(value).split(";")
+    )
