@@ -1,0 +1,88 @@
+"""Input columns: numbers, categories, or something that a network should not see."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+
+from .. import limits
+from ..dataset import Column
+from ..options import Options
+from ..table import Cells, Table, fold
+from . import dates
+from .categories import read_categories
+from .numerals import Numerals
+
+_MOST_CATEGORIES = 256
+_INDEX = re.compile(r"|unnamed: ?0(\.\d+)?|__index_level_\d+__")
+_IDENTIFIER = re.compile(r"(.*[^a-z])?(id|uuid|identifier)|id[^a-z].*|index|idx|row|no\.?|nr\.?|#")
+
+
+class Feature(NamedTuple):
+    """A column's numbers, or with `categories` its codes, where -1 is no value."""
+
+    name: str
+    values: np.ndarray
+    categories: tuple[str, ...] | None = None
+
+    def column(self, rows: int | None) -> Column:
+        """Describes the first `rows` rows."""
+        values = self.values[:rows]
+        missing = np.isnan(values) if self.categories is None else values < 0
+        return Column(self.name, self.categories, int(missing.sum()))
+
+
+def is_index(cells: Cells) -> bool:
+    """Whether a column has the name, or the lack of one, that pandas gives an index."""
+    return _INDEX.fullmatch(fold(cells.name)) is not None
+
+
+def read_feature(
+    table: Table, cells: Cells, numerals: Numerals, options: Options, *, nominal: bool
+) -> Feature | str:
+    """The column as a feature, or the reason for leaving it out."""
+    if not nominal and not isinstance(cells.declared, tuple):
+        spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cells.name)
+        named_so = cells.declared is None and _IDENTIFIER.fullmatch(fold(spaced)) is not None
+        if named_so and _identifies(cells):
+            return "it identifies rows"
+        values = numerals.read(cells, required=cells.declared is not None)
+        if values is not None:
+            return Feature(cells.name, values.astype(np.float32))
+        distinct, present = pc.unique(cells.text).drop_null(), cells.written.sum()
+        sample = distinct[:20].to_pylist()
+        if all(any(dates.parse(text, order) for order in dates.ORDERS) for text in sample):
+            return "it holds dates, which --by (by=) can turn into fragments"
+        count = len(distinct)
+        if count > min(_MOST_CATEGORIES, max(20, present / 2)) or count == present >= 10:
+            return f"with {count:,} different values, it is an identifier or free text"
+    codes, names = read_categories(table, cells, options)
+    return Feature(cells.name, codes.astype(np.int32), names)
+
+
+def _identifies(cells: Cells) -> bool:
+    """Whether a column that is named like an identifier also has the values of one."""
+    if cells.text is None:
+        assert cells.stored is not None
+        count, is_whole = len(np.unique(cells.stored)), not (cells.stored % 1 > 0).any()
+    else:
+        count = pc.count_distinct(cells.text).as_py()
+        fractions = pc.match_substring_regex(cells.text, r"^-?\d*[.,]\d*[1-9]\d*$").true_count
+        is_whole = cells.stored is None and not fractions
+    return is_whole and (count > 20 or count == len(cells))
+
+
+def one_hot(source: str, features: list[Feature]) -> np.ndarray:
+    """The features side by side as float32, each category in a column of its own."""
+    rows = len(features[0].values)
+    widths = [1 if feature.categories is None else len(feature.categories) for feature in features]
+    limits.check(source, rows * sum(widths), limits.VALUES, "values after one-hot coding")
+    x = np.zeros((rows, sum(widths)), np.float32)
+    for feature, start in zip(features, np.cumsum([0, *widths]), strict=False):
+        if feature.categories is None:
+            x[:, start] = feature.values
+        else:
+            present = np.flatnonzero(feature.values >= 0)
+            x[present, start + feature.values[present]] = 1
+    return x

@@ -1,0 +1,152 @@
+"""Turning the rows of a text file or a sheet into columns."""
+
+import itertools
+import re
+from array import array
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from .. import limits
+from ..errors import DataError, counted, option, quote
+from ..table import Cells, Table, tidy
+from .header import Opening, looks_numeric
+
+Row = tuple[int, list[str]]  # the line on which it starts, and its cells
+
+_OPENING = 200
+_FOOTER = 10
+_BATCH = 100_000
+_TOTAL = re.compile(r"(grand )?totals?|sum|summe|gesamt|totale|totaal|average|mean", re.IGNORECASE)
+
+
+def tabulate(source: str, rows: Iterable[Row], header: int | None, unit: str = "line") -> Table:
+    """Finds the table among the rows: under any titles, and above any totals and footnotes."""
+    notes: list[str] = []
+    rows = (row for row in rows if row[0] >= (header or 0) and "".join(row[1]).strip())
+    head = list(itertools.islice(rows, _OPENING))
+    if header and (not head or head[0][0] != header):
+        raise DataError(f"{source} has nothing on {unit} {header}, where --header points.")
+    if not head:
+        raise DataError(f"{source} is empty.")
+    limits.check(source, max(len(cells) for _, cells in head), limits.COLUMNS, "columns")
+    names, head = _read_header(head, header, unit, notes)
+
+    body = _without_footer(itertools.chain(head, rows), names, unit, notes)
+    texts, numbers = collect(source, body, names, unit)
+    columns = [Cells(name, text) for name, text in zip(names, texts, strict=True)]
+    return Table(source, columns, lambda row: f"{source}, {unit} {numbers[row]}", notes=notes)
+
+
+def collect(
+    source: str, rows: Iterable[Row], names: Sequence[str], unit: str = "line"
+) -> tuple[list[pa.Array], Sequence[int]]:
+    """One array of text for each name, and each row's line number."""
+    width = len(names)
+    needed = max((j + 1 for j, name in enumerate(names) if name), default=width)
+    numbers = array("q")
+    batches: list[pa.Array] = []
+    batch: list[str] = []
+    for number, cells in rows:
+        if len(cells) != width:
+            if len(cells) < needed or "".join(cells[width:]).strip():
+                raise _ragged(f"{source}, {unit} {number}", len(cells), needed, not numbers)
+            cells = cells[:width] + [""] * (width - len(cells))
+        numbers.append(number)
+        batch += cells
+        if len(batch) >= _BATCH:
+            limits.check_shape(source, len(numbers), width)
+            batches.append(pa.array(batch, pa.large_string()))
+            batch = []
+    if not numbers:
+        raise DataError(f"{source} has a header but no rows of data.")
+    flat = pa.concat_arrays([*batches, pa.array(batch, pa.large_string())])
+    batches.clear()
+    return [flat.take(np.arange(j, len(flat), width)) for j in range(width)], numbers
+
+
+def _ragged(place: str, found: int, expected: int, is_first: bool) -> DataError:
+    if is_first:
+        advice = "If the header or the separator was misjudged, give --header or --delimiter."
+    elif found > expected:
+        advice = "A value that holds the separator needs quotes around it."
+    else:
+        advice = "Is the line cut short? An empty cell still needs its separator."
+    return DataError(
+        f"{place}: {counted(found, 'field')}, but the table has {counted(expected, 'column')}. "
+        + advice
+    )
+
+
+def _read_header(
+    head: list[Row], header: int | None, unit: str, notes: list[str]
+) -> tuple[list[str], list[Row]]:
+    """The columns' names, and the rows under them."""
+    opening = Opening([cells for _, cells in head])
+    start, named = opening.find_header() if header is None else (0, header > 0)
+    number, first = head[start]
+    remedy = f"If that is wrong, give the header's {unit} with --header (header=), or 0 for none."
+    if start:
+        notes.append(f"Skipped {counted(start, unit)} above the table at {unit} {number}. {remedy}")
+    if not named:
+        if header is None:
+            notes.append(
+                f"The table seems to have no header, so its columns are column1, column2, and so "
+                f"on. If {unit} {number} is one, give {option('header', number)}."
+            )
+        last = max(len(first), opening.used[-1] + 1) if start else len(first)
+        return [""] * last, head[start:]
+
+    names, rest = [tidy(cell) for cell in first], head[start + 1 :]
+    if len(names) > 1:
+        names[0] = names[0].removeprefix("# ")
+    if header is None and 2 * sum(map(looks_numeric, names)) > len(names):
+        notes.append(f"The numbers on {unit} {number} were taken for column names. {remedy}")
+    if len(rest) > 1 and opening.is_units(start + 1):
+        notes.append(f"Skipped {unit} {rest.pop(0)[0]}, which seems to hold units.")
+    if _has_row_names(names, [cells for _, cells in rest]):
+        names.insert(0, "")
+    return names, rest
+
+
+def _has_row_names(names: list[str], rows: list[list[str]]) -> bool:
+    """Whether rows start with a number that the header leaves out, as R's write.table does."""
+    if len(rows) < 2 or any(len(row) != len(names) + 1 for row in rows):
+        return False
+    counts = [row[0] for row in rows] == [str(number + 1) for number in range(len(rows))]
+    return counts and any(row[-1].strip() for row in rows)
+
+
+def _without_footer(
+    rows: Iterable[Row], names: list[str], unit: str, notes: list[str]
+) -> Iterator[Row]:
+    """Leaves out closing totals and footnotes, and the header where joined files repeat it."""
+    tail: deque[Row] = deque()
+    repeats = 0
+    for row in rows:
+        if row[1][-1].strip() == names[-1] and [tidy(cell) for cell in row[1]] == names:
+            repeats += 1
+            continue
+        tail.append(row)
+        if len(tail) > _FOOTER:
+            yield tail.popleft()
+    if repeats:
+        notes.append(f"Skipped {counted(repeats, unit)} on which the header is repeated.")
+    while len(tail) > 1 and _is_footer(tail[-1][1], [cells for _, cells in tail][:-1]):
+        number, cells = tail.pop()
+        shown = quote(" ".join(cells).strip())
+        notes.append(f"Skipped {unit} {number}, which seems to be a total or a footnote: {shown}.")
+    yield from tail
+
+
+def _is_footer(row: list[str], above: list[list[str]]) -> bool:
+    j, opener = next((j, cell.strip()) for j, cell in enumerate(row) if cell.strip())
+    if any(other[j : j + 1] == [row[j]] for other in above):
+        return False
+    rest = [cell for cell in row[j + 1 :] if cell.strip()]
+    if _TOTAL.fullmatch(opener.removesuffix(":")):
+        return all(map(looks_numeric, rest))
+    is_remark = opener.startswith(("#", "*", "```")) or ": " in opener or opener.count(" ") > 2
+    return is_remark and not rest
