@@ -26,10 +26,12 @@ def printable(text: str) -> str:
         >>> printable("two\\nlines")
         'two\\\\nlines'
     """
-    return "".join(
-        ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cf", "Cs", "Zl", "Zp") else char
-        for char in text
-    )
+    return "".join(ascii(char)[1:-1] if _is_control(char) else char for char in text)
+
+
+def _is_control(char: str) -> bool:
+    is_joiner = char in "\u200c\u200d"  # part of Persian words and of emoji
+    return unicodedata.category(char) in ("Cc", "Cf", "Cs", "Zl", "Zp") and not is_joiner
 
 
 def quote(text: object) -> str:

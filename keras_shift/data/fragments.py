@@ -196,7 +196,9 @@ def _take(y: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
 def _deal(y: np.ndarray | None, sizes: list[int], rng: np.random.Generator) -> list[np.ndarray]:
     """Deals rows, lined up by label, to parts that take turns in proportion to their sizes."""
     order = rng.permutation(sum(sizes))
-    if y is not None and y.ndim == 1:
+    if y is not None and y.ndim == 1 and len(y):
+        if y.dtype.kind == "f":  # lined up by their exact values, rows would ignore the seed
+            y = np.digitize(y, np.quantile(y, [0.2, 0.4, 0.6, 0.8]))
         order = order[np.argsort(y[order], kind="stable")]
     turns = np.concatenate([(np.arange(size) + 0.5) / max(size, 1) for size in sizes])
     dealt = np.empty_like(order)

@@ -10,7 +10,7 @@ COLUMNS = 100_000
 CELLS = 250_000_000
 SHEET_CELLS = 20_000_000
 VALUES = 1_000_000_000  # in `x`, after one-hot coding
-LABELS = 10_000  # classes, or groups
+CATEGORIES = 20_000  # in one column, be they classes, groups or inputs
 
 # Real data packs about 5 to 1. A small file may pack as well as it likes.
 INFLATION = 100

@@ -1,5 +1,6 @@
 """A file's cells before they are interpreted: what `formats` hands to `coding`."""
 
+import re
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -31,6 +32,11 @@ def tidy(text: str) -> str:
 def fold(text: str) -> str:
     """What two spellings of one name have in common."""
     return unicodedata.normalize("NFKC", tidy(text)).casefold()
+
+
+def fold_words(name: str) -> str:
+    """`fold`, with the words of a name in camel case set apart."""
+    return fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
 
 
 def number_text(value: float) -> str:

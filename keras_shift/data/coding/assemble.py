@@ -105,8 +105,7 @@ def _note_columns(table: Table, left_out: dict[str, str], empty: list[str]) -> N
     for column, reason in left_out.items():
         by_reason[reason].append(column)
     for reason, names in by_reason.items():
-        remedy = " --nominal (nominal=) keeps it as categories." if "identifi" in reason else ""
-        table.notes.append(f"Left out {listing(names)}: {reason}.{remedy}")
+        table.notes.append(f"Left out {listing(names)}: {reason}.")
     if empty:
         table.notes.append(f"No row has a value for {listing(empty)}.")
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import listing, option, quote, suggestion
+from .. import limits
+from ..errors import DataError, listing, option, quote, suggestion
 from ..options import Options
 from ..table import Cells, Table, fold, number_text, tidy
 
@@ -31,7 +32,7 @@ class Categories(NamedTuple):
         return int((self.codes == self.names.index(name)).argmax())
 
 
-def spellings(cells: Cells) -> Categories:
+def _spellings(cells: Cells) -> Categories:
     """The column's distinct cells, exactly as they are written."""
     codes: np.ndarray = np.full(len(cells), -1)
     names: list[str] = []
@@ -49,7 +50,13 @@ def spellings(cells: Cells) -> Categories:
 
 def read_categories(table: Table, cells: Cells, options: Options) -> Categories:
     """Categories in their declared order, or else sorted, with numbers by their value."""
-    found = spellings(cells)
+    found = _spellings(cells)
+    if len(found.names) > limits.CATEGORIES:
+        raise DataError(
+            f"{table.source}: {quote(cells.name)} has {len(found.names):,} different values. "
+            f"Classes, groups or categories are read up to a limit of {limits.CATEGORIES:,}, so "
+            "name a coarser column."
+        )
     if isinstance(cells.declared, tuple):
         return _match_declared(table, cells, found, cells.declared)
 

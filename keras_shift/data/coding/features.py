@@ -9,14 +9,19 @@ import pyarrow.compute as pc
 from .. import limits
 from ..dataset import Column
 from ..options import Options
-from ..table import Cells, Table, fold
+from ..table import Cells, Table, fold, fold_words
 from . import dates
 from .categories import read_categories
 from .numerals import Numerals
 
 _MOST_CATEGORIES = 256
 _INDEX = re.compile(r"|unnamed: ?0(\.\d+)?|__index_level_\d+__")
-_IDENTIFIER = re.compile(r"(.*[^a-z])?(id|uuid|identifier)|id[^a-z].*|index|idx|row|no\.?|nr\.?|#")
+_IDENTIFIER = re.compile(
+    r"(.*[^a-z]|patient|user|customer|subject|sample|record|row|case)?(id|uuid|identifier)"
+    r"|id[^a-z].*"
+)
+_COUNTER = re.compile(r"index|idx|row|#|(.*[^a-z])?(no|nr|number|key)\.?")
+_KEEP = "--nominal (nominal=) keeps it as categories"
 
 
 class Feature(NamedTuple):
@@ -43,10 +48,8 @@ def read_feature(
 ) -> Feature | str:
     """The column as a feature, or the reason for leaving it out."""
     if not nominal and not isinstance(cells.declared, tuple):
-        spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cells.name)
-        named_so = cells.declared is None and _IDENTIFIER.fullmatch(fold(spaced)) is not None
-        if named_so and _identifies(cells):
-            return "it identifies rows"
+        if cells.declared is None and _identifies(cells):
+            return f"it identifies rows; {_KEEP}"
         values = numerals.read(cells, required=cells.declared is not None)
         if values is not None:
             return Feature(cells.name, values.astype(np.float32))
@@ -56,21 +59,30 @@ def read_feature(
             return "it holds dates, which --by (by=) can turn into fragments"
         count = len(distinct)
         if count > min(_MOST_CATEGORIES, max(20, present / 2)) or count == present >= 10:
-            return f"with {count:,} different values, it is an identifier or free text"
+            return f"its {count:,} different values suggest an identifier or free text; {_KEEP}"
     codes, names = read_categories(table, cells, options)
     return Feature(cells.name, codes.astype(np.int32), names)
 
 
 def _identifies(cells: Cells) -> bool:
-    """Whether a column that is named like an identifier also has the values of one."""
+    """Whether a column has both the name and the values of an identifier."""
+    name = fold_words(cells.name)
+    is_identifier = _IDENTIFIER.fullmatch(name) is not None
+    if not is_identifier and not _COUNTER.fullmatch(name):
+        return False
     if cells.text is None:
         assert cells.stored is not None
-        count, is_whole = len(np.unique(cells.stored)), not (cells.stored % 1 > 0).any()
+        count, is_whole = (
+            len(np.unique(cells.stored)),
+            not (cells.stored > np.floor(cells.stored)).any(),
+        )
     else:
         count = pc.count_distinct(cells.text).as_py()
         fractions = pc.match_substring_regex(cells.text, r"^-?\d*[.,]\d*[1-9]\d*$").true_count
         is_whole = cells.stored is None and not fractions
-    return is_whole and (count > 20 or count == len(cells))
+    if is_identifier:
+        return is_whole and (count > 20 or count == len(cells))
+    return is_whole and count == len(cells) >= 10
 
 
 def one_hot(source: str, features: list[Feature]) -> np.ndarray:

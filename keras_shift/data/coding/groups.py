@@ -5,10 +5,9 @@ import re
 
 import numpy as np
 
-from .. import limits
 from ..errors import DataError, counted, option, quote
 from ..options import Options
-from ..table import Cells, Table, fold
+from ..table import Cells, Table, fold_words
 from . import dates
 from .categories import Categories, read_categories
 
@@ -27,11 +26,6 @@ def read_groups(
     names = [found.names[code] for code in codes[np.argsort(first)] if code >= 0]
     if not names:
         raise DataError(f"{table.source}: the column {quote(cells.name)} for --by is empty.")
-    if len(names) > limits.LABELS:
-        raise DataError(
-            f"{table.source}: {quote(cells.name)} has {len(names):,} values, and --by makes a "
-            f"fragment of each, up to {limits.LABELS:,}. Use a coarser column, such as the month."
-        )
     renamed = None if nominal else _by_date(table, cells, found, names, options.date_order)
     if renamed is None:
         renamed = {name: name for name in (names if nominal else _by_count(cells.name, names))}
@@ -50,7 +44,7 @@ def read_groups(
 
 def _by_count(column: str, names: list[str]) -> list[str]:
     """Orders the values that tell the time without being dates: years, day numbers, months."""
-    is_time = _TIME_WORD.search(fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column)))
+    is_time = _TIME_WORD.search(fold_words(column))
     if all(map(_YEAR_FIRST.fullmatch, names)) or (
         is_time and all(re.fullmatch(r"-?\d+(\.\d+)?", name) for name in names)
     ):

@@ -103,22 +103,24 @@ class Numerals:
         differ = (readings["."] != readings[","]) & ~np.isnan(readings["."])
         if not differ.any():
             return "."
-        if self._stated or len(self._marks) == 1:
-            return self._stated or next(iter(self._marks))
-        row = int(differ.argmax())
-        if self._table.decimal is None:
+        if self._stated:
+            return self._stated
+        row, implied = int(differ.argmax()), self._table.decimal
+        evident = next(iter(self._marks)) if len(self._marks) == 1 else None
+        mark = evident or implied
+        if mark is None:
             raise self._table.fault(
                 cells,
                 row,
-                f"is ambiguous: {readings['.'][row]:g} with {option('decimal', '.')}, "
-                f"or {readings[','][row]:g} with {option('decimal', ',')}.",
+                f"is ambiguous: {readings['.'][row]:.15g} with {option('decimal', '.')}, "
+                f"or {readings[','][row]:.15g} with {option('decimal', ',')}.",
             )
-        if "," in cells.shown(row):
+        if implied and evident != implied and _OTHER[mark] in cells.shown(row):
             self._table.notes.append(
-                f"{cells.shown(row)} in {quote(cells.name)} was read as {readings['.'][row]:g}. "
-                f"If the comma is a decimal mark, give {option('decimal', ',')}."
+                f"{cells.shown(row)} in {quote(cells.name)} was read as {readings[mark][row]:.15g}."
+                f" If it is a fraction, give {option('decimal', _OTHER[mark])}."
             )
-        return self._table.decimal
+        return mark
 
 
 def _marks(readings: Readings) -> dict[str, np.ndarray]:

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import limits
 from ..errors import DataError, listing, option, quote
 from ..options import Options
 from ..table import Cells, Table, fold
@@ -66,12 +65,11 @@ def read_target(
     known = set(kept)
     codes, names = found.recoded([name if name in known else None for name in found.names], kept)
     labelled = codes >= 0
-    is_unique = task is None and len(names) > max(_FEW_CLASSES, labelled.sum() / 2)
-    if is_unique or len(names) > limits.LABELS:
+    if task is None and len(names) > max(_FEW_CLASSES, labelled.sum() / 2):
         raise DataError(
             f"{table.source}: the target {quote(cells.name)} has {len(names):,} different values, "
             f"such as {listing(names[:2])}, in {labelled.sum():,} rows. Name another with --target "
-            f"(target=), or give --task (task=); there can be {limits.LABELS:,} classes at most."
+            f"(target=), or give {option('task', 'classification')} if they are classes."
         )
     return Target(codes, labelled, names)
 

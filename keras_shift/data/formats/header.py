@@ -36,12 +36,19 @@ class Opening:
     def find_header(self) -> tuple[int, bool]:
         """The position of the table's first row, and whether that row is a header."""
         first = next((i for i, row in enumerate(self.rows) if self._is_data(row)), len(self.rows))
-        if first < len(self.rows) - 1 and self._is_numbered_header(self.rows[first]):
-            return first, True
         above = [i for i in range(first) if not self._is_title(self.rows[i])]
-        if not above:
-            return (first, False) if first < len(self.rows) else (0, True)
-        return max(above, key=lambda i: self._fullness(self.rows[i])), True
+        best = max(above, key=lambda i: self._fullness(self.rows[i]), default=None)
+        is_full = best is not None and self._fullness(self.rows[best]) == (True, len(self.used))
+        if not is_full and first < len(self.rows) - 1 and self._is_numbering(self.rows[first]):
+            return first, True
+        if best is not None:
+            return best, True
+        return (first, False) if first < len(self.rows) else (0, True)
+
+    def has_numbers(self, position: int) -> bool:
+        """Whether a row has a number in most of the numeric columns."""
+        row = self.rows[position]
+        return 2 * sum(looks_numeric(_at(row, j)) for j in self.numeric) > len(self.numeric)
 
     def is_units(self, position: int) -> bool:
         """Whether a row gives the numeric columns' units, and says nothing in the others."""
@@ -72,24 +79,24 @@ class Opening:
 
     def _is_data(self, row: list[str]) -> bool:
         votes = Counter(looks_numeric(_at(row, j)) for j in self.numeric if _has_value(_at(row, j)))
-        if not votes[True] or votes[False]:
-            votes.update(self._recurs(row, j) for j in self.nominal if _has_value(_at(row, j)))
+        votes.update(self._recurs(row, j) for j in self.nominal if _has_value(_at(row, j)))
         return votes[True] > votes[False] and 2 * self._filled(row) > len(self.used)
 
-    def _is_numbered_header(self, row: list[str]) -> bool:
+    def _is_numbering(self, row: list[str]) -> bool:
         """Whether a row of numbers names its columns: 0, 1, 2, or years, or wavelengths."""
+        if any(self._recurs(row, j) for j in self.nominal):
+            return False
         cells = [_at(row, j) for j in self.numeric if _at(row, j)]
-        names = [cell for cell in cells if _has_value(cell) and not looks_numeric(cell)]
-        names += [row[j] for j in self.nominal if _at(row, j) and not self._recurs(row, j)]
         try:
             numbers = [float(cell.replace(",", ".")) for cell in cells if looks_numeric(cell)]
         except ValueError:
             return False
         steps = [b - a for a, b in itertools.pairwise(numbers)]
-        if names:
-            return all(step > 0 for step in steps) or all(step < 0 for step in steps)
-        counts_up = len(steps) >= 2 and all(step == 1 for step in steps)
-        return counts_up and numbers[0] == 0 and all(map(str.isdigit, cells))
+        is_whole = all(cell.isdigit() for cell in cells if looks_numeric(cell))
+        if self.nominal or sum(map(_has_value, cells)) > len(numbers):  # some names are words
+            is_sorted = all(step > 0 for step in steps) or all(step < 0 for step in steps)
+            return is_sorted and (is_whole or len(steps) > 3)
+        return is_whole and len(steps) >= 2 and numbers == list(range(len(numbers)))
 
 
 def _at(row: list[str], j: int) -> str:

@@ -19,10 +19,10 @@ from .source import as_utf8, lines, read_bytes
 _COMMENTS = ("%", "#", "//")
 _KEYWORDS = ("@relation", "@attribute", "@inputs", "@outputs", "@data")
 _ATTRIBUTE = re.compile(
-    r"""(?P<name>'[^']*'|"[^"]*"|[^{\[]+?)\ ?
-    (?: \{(?P<values>.*)\}
+    r"""(?P<name>'[^']*'|"[^"]*"|[^{]+?)\ ?
+    (?: (?:(?<=\ )(?:integer|real|nominal)\ ?)?\{(?P<values>.*)\}
       | (?<=[\s'"])(?P<type>real|integer|numeric|string|date)(?:\ ?[\[('"].*)?
-      | \[.*\]
+      | \[[^\[]*\]
     )(?:\ ?%.*)?""",
     re.IGNORECASE | re.VERBOSE,
 )
@@ -126,6 +126,8 @@ def _statements(source: str, text: Iterator[tuple[int, str]]) -> Iterator[tuple[
             hint = suggestion(word, _KEYWORDS) if word else " Is @data missing?"
             raise DataError(f"{source}, line {number}: {quote(line)} is no header line.{hint}")
         parts = [line[len(word) :].strip()]
+        if keyword == "@data" and parts[0] and not parts[0].startswith(_COMMENTS):
+            raise DataError(f"{source}, line {number}: the rows must start below @data.")
         is_open = "{" in line and "}" not in line
         while is_open or (keyword in ("@inputs", "@outputs") and parts[-1].endswith(",")):
             following = tidy(next(text, (0, "@"))[1])

@@ -3,6 +3,7 @@
 import zipfile
 import zlib
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from tokenize import TokenError
 
@@ -65,10 +66,14 @@ def read(source: str, data: bytes, options: Options) -> Table:
                 raise DataError(f"{source} has {quote(test_key)} but no 'y_test'.")
             _check_length(source, arrays, y_test_key, len(x) - rows)
             y = _joined(source, arrays, y_key, y_test_key)
-        table.columns.append(_labels(source, y_key, y, _names(arrays, "class_names")))
+        labels = _labels(source, y_key, y, _names(arrays, "class_names"))
+        if labels.stored is not None and y.dtype.kind in "iu" and x.ndim > 2:
+            labels = replace(labels, declared=tuple(map(str, np.unique(y))))
+        table.columns.append(labels)
         table.outputs = [y_key]
-    if group_key := _key(arrays, [options.by or "", "groups"]):
+    if group_key := _key(arrays, [options.by or "groups"]):
         _check_length(source, arrays, group_key, rows)
+        # Test rows have no group; repeating the others only makes the column long enough.
         groups = np.resize(arrays[group_key], (len(x), *arrays[group_key].shape[1:]))
         table.columns.append(_labels(source, group_key, groups, ()))
         table.groups = group_key

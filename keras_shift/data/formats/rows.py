@@ -19,7 +19,8 @@ Row = tuple[int, list[str]]  # the line on which it starts, and its cells
 _OPENING = 200
 _FOOTER = 10
 _BATCH = 100_000
-_TOTAL = re.compile(r"(grand )?totals?|sum|summe|gesamt|totale|totaal|average|mean", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand )?totals?|summe|gesamt|totale|totaal", re.IGNORECASE)
+_STATISTIC = re.compile(r"sum|average|mean", re.IGNORECASE)
 
 
 def tabulate(source: str, rows: Iterable[Row], header: int | None, unit: str = "line") -> Table:
@@ -102,7 +103,7 @@ def _read_header(
     names, rest = [tidy(cell) for cell in first], head[start + 1 :]
     if len(names) > 1:
         names[0] = names[0].removeprefix("# ")
-    if header is None and 2 * sum(map(looks_numeric, names)) > len(names):
+    if header is None and rest and opening.has_numbers(start):
         notes.append(f"The numbers on {unit} {number} were taken for column names. {remedy}")
     if len(rest) > 1 and opening.is_units(start + 1):
         notes.append(f"Skipped {unit} {rest.pop(0)[0]}, which seems to hold units.")
@@ -125,8 +126,9 @@ def _without_footer(
     """Leaves out closing totals and footnotes, and the header where joined files repeat it."""
     tail: deque[Row] = deque()
     repeats = 0
+    j, name = next(((j, name) for j, name in enumerate(names) if name), (0, None))
     for row in rows:
-        if row[1][-1].strip() == names[-1] and [tidy(cell) for cell in row[1]] == names:
+        if len(row[1]) > j and row[1][j].strip() == name and list(map(tidy, row[1])) == names:
             repeats += 1
             continue
         tail.append(row)
@@ -136,7 +138,7 @@ def _without_footer(
         notes.append(f"Skipped {counted(repeats, unit)} on which the header is repeated.")
     while len(tail) > 1 and _is_footer(tail[-1][1], [cells for _, cells in tail][:-1]):
         number, cells = tail.pop()
-        shown = quote(" ".join(cells).strip())
+        shown = quote(tidy(" ".join(cells)))
         notes.append(f"Skipped {unit} {number}, which seems to be a total or a footnote: {shown}.")
     yield from tail
 
@@ -147,6 +149,8 @@ def _is_footer(row: list[str], above: list[list[str]]) -> bool:
         return False
     rest = [cell for cell in row[j + 1 :] if cell.strip()]
     if _TOTAL.fullmatch(opener.removesuffix(":")):
+        return True
+    if _STATISTIC.fullmatch(opener.removesuffix(":")):
         return all(map(looks_numeric, rest))
     is_remark = opener.startswith(("#", "*", "```")) or ": " in opener or opener.count(" ") > 2
     return is_remark and not rest
