@@ -184,7 +184,7 @@ def _default_loss(model: Any) -> Callable[[Any, Any], Any]:
     if _is_keras(model):
         from ..models._row_losses import row_losses  # TensorFlow is loaded: the caller has a model
 
-        return lambda y, predicted: row_losses(model, y, predicted)
+        return lambda y, predicted: row_losses(model, y, predicted)[0]
     if hasattr(model, "__sklearn_tags__") and is_classifier(model):
         return lambda y, predicted: y.reshape(predicted.shape) != predicted
     if hasattr(model, "__sklearn_tags__") and is_regressor(model):
