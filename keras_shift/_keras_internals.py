@@ -1,0 +1,50 @@
+"""Every private part of Keras that the models rely on. `tests/test_keras_internals.py` pins each."""
+
+from typing import Any
+
+import keras
+
+
+def all_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """`layer` and everything nested in it, each once."""
+    return layer._flatten_layers()
+
+
+def mask_of(tensor: Any) -> Any:
+    """The mask that Keras attached to `tensor`, if any."""
+    return getattr(tensor, "_keras_mask", None)
+
+
+def set_mask(tensor: Any, mask: Any) -> None:
+    """Attach `mask` to `tensor`, for losses and metrics to find."""
+    tensor._keras_mask = mask
+
+
+def logits_of(tensor: Any) -> Any:
+    """The logits that a softmax or sigmoid activation attached to its result, if any."""
+    return getattr(tensor, "_keras_logits", None)
+
+
+def build_for(model: keras.Model, batch: tuple[Any, Any, Any]) -> None:
+    """Build a compiled model's loss, metrics and optimizer from a batch's shapes and dtypes."""
+    model._symbolic_build(data_batch=batch)
+
+
+def compiled_losses(model: keras.Model) -> list[tuple[tuple[Any, ...], keras.Loss, float]]:
+    """For each compiled loss: the path to its output, the loss, and its weight."""
+    if model._compile_loss is None:
+        return []
+    return [
+        (path, loss, 1.0 if weight is None else weight)
+        for path, loss, weight, _ in model._compile_loss._flat_losses
+    ]
+
+
+def loss_tracker(model: keras.Model) -> keras.Metric:
+    """The metric that is logged as `loss`."""
+    return model._loss_tracker
+
+
+def output_loss_trackers(model: keras.Model) -> list[keras.Metric]:
+    """One metric per compiled loss, or none if there is only one loss."""
+    return [] if model._compile_loss is None else model._compile_loss.metrics

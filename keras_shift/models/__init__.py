@@ -1,0 +1,1 @@
+"""Models that wrap a Keras network and train it under shift."""

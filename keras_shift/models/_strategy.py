@@ -1,0 +1,108 @@
+"""What Keras's `fit`, `evaluate` and `predict` need in order to work under any strategy."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from .. import _replicas
+
+
+class WholeBatches:
+    """A strategy that leaves datasets alone, so that Keras hands over whole global batches.
+
+    `_replicas.run` then cuts each batch, and the same rows make a batch however many replicas
+    there are.
+    """
+
+    def __init__(self, strategy: tf.distribute.Strategy) -> None:
+        self._strategy = strategy
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._strategy, name)
+
+    def experimental_distribute_dataset(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
+        return dataset
+
+
+def step_function(model: keras.Model, step: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A `train_function` or `test_function` for several replicas.
+
+    Keras's own puts `steps_per_execution` steps in one graph loop, which fails across devices.
+    """
+    run = _on_replicas(model, step)
+
+    def execute(iterator: Iterator[Any]) -> Any:
+        logs = run(next(iterator))
+        for batch in itertools.islice(iterator, model.steps_per_execution - 1):
+            logs = run(batch)
+        return logs
+
+    return execute
+
+
+def predict_function(model: keras.Model) -> Callable[[Any], Any]:
+    """A `predict_function` for several replicas."""
+    run = _on_replicas(
+        model, lambda batch: keras.tree.map_structure(_replicas.gather, model.predict_step(batch))
+    )
+    return lambda batches: keras.tree.map_structure(
+        lambda *parts: tf.concat(parts, 0), *map(run, batches)
+    )
+
+
+def _on_replicas(model: keras.Model, step: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def run(batch: Any) -> Any:
+        return _replicas.run(model.distribute_strategy, step, batch)
+
+    def without_absent(leaf: Any) -> Any:  # how a dataset carries None
+        return None if isinstance(leaf, tf.experimental.Optional) else leaf
+
+    traced = run if model.run_eagerly else tf.function(run, reduce_retracing=True, autograph=False)
+    return lambda batch: traced(keras.tree.map_structure(without_absent, batch))
+
+
+def for_optimizer(optimizer: keras.Optimizer, gradients: list[Any]) -> list[Any]:
+    """Make the optimizer decide on the global gradient where Keras looks at one replica's."""
+    if _replicas.count() == 1:
+        return gradients
+    context = tf.distribute.get_replica_context()
+    present = [g for g in gradients if g is not None]
+    inner = getattr(optimizer, "inner_optimizer", optimizer)
+    if inner.clipnorm or inner.global_clipnorm or inner.clipvalue:
+        # Clipping comes before the sum over replicas, so give one replica the sum.
+        is_first = context.replica_id_in_sync_group == 0
+        sums = context.all_reduce("SUM", [tf.convert_to_tensor(g) for g in present])
+        present = [g * tf.cast(is_first, g.dtype) for g in sums]
+    elif inner is not optimizer:
+        # Loss scaling must skip the step on all replicas if it overflowed on any.
+        zero_or_nan = sum(tf.reduce_sum(getattr(g, "values", g)) * 0 for g in present)
+        present[-1] = tf.convert_to_tensor(present[-1]) + context.all_reduce("SUM", zero_or_nan)
+    changed = iter(present)
+    return [None if g is None else next(changed) for g in gradients]
+
+
+def is_chief(strategy: tf.distribute.Strategy) -> bool:
+    """Whether this process is the one that writes files."""
+    resolver = strategy.cluster_resolver
+    if resolver is None or resolver.task_type in (None, "chief"):
+        return True
+    return resolver.task_id == 0 and "chief" not in resolver.cluster_spec().jobs
+
+
+def from_chief(strategy: tf.distribute.Strategy, values: Sequence[Any]) -> list[np.ndarray]:
+    """The first replica's `values` (arrays or variables), on every worker."""
+    if strategy.num_replicas_in_sync == 1:
+        return [np.array(value) for value in values]
+
+    def first_only() -> list[tf.Tensor]:
+        is_first = tf.distribute.get_replica_context().replica_id_in_sync_group == 0
+        tensors = [tf.convert_to_tensor(value) for value in values]
+        # Collectives cover few dtypes; these two hold every value of the others exactly.
+        wide = [tf.cast(t, tf.float64 if t.dtype.is_floating else tf.int64) for t in tensors]
+        return [tf.where(is_first, t, tf.zeros_like(t)) for t in wide]
+
+    return [strategy.reduce("SUM", value, axis=None).numpy() for value in strategy.run(first_only)]
