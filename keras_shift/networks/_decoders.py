@@ -26,6 +26,7 @@ def dense_decoder(
         width: Multiplies the number of hidden units.
 
     Example:
+        >>> import keras_shift as ks
         >>> ks.networks.dense_decoder(2048, 19).output_shape
         (None, 19)
     """
@@ -56,6 +57,7 @@ def sequence_decoder(
         width: Multiplies the number of filters and hidden units.
 
     Example:
+        >>> import keras_shift as ks
         >>> ks.networks.sequence_decoder((200, 128), 8).output_shape
         (None, 8)
     """

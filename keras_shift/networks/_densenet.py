@@ -25,6 +25,7 @@ def densenet121(
         width: Multiplies the growth rate of 32. At 1 there are 1,024 penultimate features.
 
     Example:
+        >>> import keras_shift as ks
         >>> network = ks.networks.densenet121((32, 32, 3), 10, width=0.125)
         >>> network.get_layer("features").output.shape
         (None, 128)

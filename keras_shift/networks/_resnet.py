@@ -25,6 +25,7 @@ def resnet50(
         width: Multiplies the number of filters. At 1 there are 2,048 penultimate features.
 
     Example:
+        >>> import keras_shift as ks
         >>> network = ks.networks.resnet50((32, 32, 3), 10, width=0.125)
         >>> network.get_layer("features").output.shape
         (None, 256)
@@ -54,6 +55,7 @@ def small_resnet(
         width: Multiplies the number of filters, which are 32, 48, 48 and 96 at 1.
 
     Example:
+        >>> import keras_shift as ks
         >>> ks.networks.small_resnet((32, 32, 3), 10, normalization="instance").output_shape
         (None, 10)
     """

@@ -34,6 +34,7 @@ def sensor_densenet(
             has its own statistics, scales and offsets.
 
     Example:
+        >>> import keras_shift as ks
         >>> ks.networks.sensor_densenet((200, 6), 12, width=0.125).output_shape
         (None, 200, 12)
     """

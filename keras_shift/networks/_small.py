@@ -28,6 +28,7 @@ def lenet(
         width: Multiplies the number of filters and hidden units.
 
     Example:
+        >>> import keras_shift as ks
         >>> ks.networks.lenet((28, 28, 1), 10, padded=True).count_params()
         61706
     """
@@ -73,6 +74,7 @@ def mlp(
             the instance variants, None, or a function that returns a new layer.
 
     Example:
+        >>> import keras_shift as ks
         >>> ks.networks.mlp(8, 2).count_params()
         46
     """

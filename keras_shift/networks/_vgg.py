@@ -28,6 +28,7 @@ def vgg19(
         width: Multiplies the number of filters. At 1 there are 512 penultimate features.
 
     Example:
+        >>> import keras_shift as ks
         >>> network = ks.networks.vgg19((28, 28, 1), 10, width=0.125)
         >>> network.get_layer("features").output.shape
         (None, 64)

@@ -17,13 +17,15 @@ def gaussian(x: np.ndarray, rng: Generator, scale: float, sigma: float) -> np.nd
 def glass(
     x: np.ndarray, rng: Generator, scale: float, sigma: float, reach: int, passes: int
 ) -> np.ndarray:
-    """Between two blurs, each pixel takes the value of a random neighbour, `passes` times."""
+    """Between two blurs, each cell of `scale` pixels shows a random neighbour, `passes` times."""
     count, height, width, _ = x.shape
-    reach = max(1, round(reach * scale))
+    cell = max(1, round(scale))
+    cells = (math.ceil(height / cell), math.ceil(width / cell))
     x = smooth(x, sigma * scale)
     images, rows, columns = np.ogrid[:count, :height, :width]
     for _ in range(passes):
-        down, right = rng.integers(-reach, reach, (2, count, height, width))
+        moves = cell * rng.integers(-reach, reach, (2, count, *cells))
+        down, right = moves.repeat(cell, axis=2).repeat(cell, axis=3)[..., :height, :width]
         x = x[images, np.clip(rows + down, 0, height - 1), np.clip(columns + right, 0, width - 1)]
     return smooth(x, sigma * scale)
 

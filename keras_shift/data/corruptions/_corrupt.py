@@ -99,6 +99,8 @@ def corrupt(
             every resolution. Noise, JPEG and pixelation act on pixels at any scale.
 
     Example:
+        >>> import keras_shift as ks
+        >>> import numpy as np
         >>> images = np.full((8, 32, 32, 3), 100, "uint8")
         >>> int(ks.data.corrupt(images, "brightness", 4).max())
         151

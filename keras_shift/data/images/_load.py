@@ -44,8 +44,12 @@ def load_images(
         DataError: If the dataset is missing, saying what to download and where to put it.
 
     Example:
-        >>> np.savez("mnist.npz", x_train=np.zeros((6, 28, 28), "uint8"), y_train=np.arange(6))
-        >>> ks.data.load_images("mnist", data_dir=".", size=32).x.shape
+        >>> import keras_shift as ks
+        >>> import numpy as np
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     np.savez(f"{folder}/mnist", x_train=np.zeros((6, 28, 28)), y_train=np.arange(6))
+        ...     ks.data.load_images("mnist", folder, size=32).x.shape
         (6, 32, 32, 1)
     """
     if size is not None and (not isinstance(size, Integral) or size < 1):
@@ -80,6 +84,7 @@ def is_available(name: str, data_dir: Folder = None) -> bool:
         data_dir: As for `load_images`.
 
     Example:
+        >>> import keras_shift as ks
         >>> ks.data.is_available("cifar100_c/fog_5", data_dir=".")
         False
     """

@@ -56,7 +56,8 @@ def _read(path: Path, class_names: tuple[str, ...], size: int | None) -> Dataset
             if split in builder.info.splits:
                 records = builder.as_dataset(split=split, read_config=config)
                 arrays += _arrays(records, size)
-        x, y, x_test, y_test = [*arrays, None, None][:4]
+        x, y, *test = arrays  # a dataset with only a test set has it in `x`
+        x_test, y_test = test or (None, None)
         names = tuple(builder.info.features["label"].names)
     if len(names) != len(class_names) or not all(name.isdigit() for name in names):
         class_names = names

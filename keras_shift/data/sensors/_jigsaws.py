@@ -41,6 +41,7 @@ def read_jigsaws(
         tasks: Among "Suturing", "Knot_Tying" and "Needle_Passing". The default is those present.
 
     Example:
+        >>> import keras_shift as ks
         >>> split = ks.data.split_by_subject(ks.data.read_jigsaws("JIGSAWS"))  # doctest: +SKIP
     """
     root = Path(folder).expanduser()

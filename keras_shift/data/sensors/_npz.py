@@ -19,10 +19,13 @@ def read_recordings(path: str | os.PathLike[str]) -> Recordings:
             `sample_rate_hz`.
 
     Example:
-        >>> ids = np.repeat([1, 2], 300)
-        >>> signal = np.ones((600, 6))
-        >>> np.savez("gait.npz", signal=signal, label=ids - 1, subject=ids, recording=ids)
-        >>> ks.data.read_recordings("gait.npz")
+        >>> import keras_shift as ks
+        >>> import numpy as np
+        >>> import tempfile
+        >>> signal, ids = np.ones((600, 6)), np.repeat([0, 1], 300)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     np.savez(f"{folder}/gait", signal=signal, label=ids, subject=ids, recording=ids)
+        ...     ks.data.read_recordings(f"{folder}/gait.npz")
         <Recordings 'gait': 2 recordings of 2 subjects, signal (600, 6), 2 classes>
     """
     path = Path(path).expanduser()

@@ -31,6 +31,8 @@ class Recordings:
         name: The dataset's name.
 
     Example:
+        >>> import keras_shift as ks
+        >>> import numpy as np
         >>> subject = np.repeat(["ann", "bo"], 450)
         >>> recordings = ks.data.Recordings(np.ones((900, 3)), np.zeros(900, int), subject, subject)
         >>> recordings.windows(200).x.shape

@@ -65,6 +65,8 @@ def split_by_subject(
         seed: Chooses the subjects.
 
     Example:
+        >>> import keras_shift as ks
+        >>> import numpy as np
         >>> subject = np.repeat(np.arange(8), 400)
         >>> signal = np.random.default_rng(0).normal(size=(3200, 6))
         >>> recordings = ks.data.Recordings(signal, subject % 2, subject, subject)

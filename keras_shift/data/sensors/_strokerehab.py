@@ -40,6 +40,7 @@ def read_strokerehab(folder: str | os.PathLike[str], *, orientation: bool = Fals
             joint angles, 27 accelerations and 27 rotation components. `times` is never a channel.
 
     Example:
+        >>> import keras_shift as ks
         >>> recordings = ks.data.read_strokerehab("StrokeRehab")  # doctest: +SKIP
     """
     root = Path(folder).expanduser()

@@ -26,6 +26,8 @@ class Windows:
         length: Steps in a window.
 
     Example:
+        >>> import keras_shift as ks
+        >>> import numpy as np
         >>> same = np.zeros(6, int)
         >>> windows = ks.data.Recordings(np.arange(6), [1, 1, -1, 0, 0, 0], same, same).windows(3)
         >>> windows.sample_weight.tolist()
