@@ -4,6 +4,7 @@ import codecs
 from dataclasses import dataclass
 
 from .errors import DataError, listing
+from .table import fold
 
 _CHOICES = {
     "task": ("classification", "regression"),
@@ -29,6 +30,11 @@ class Options:
     header: int | None = None
     date_order: str | None = None
     sheet: str | None = None
+
+    @property
+    def wanted(self) -> set[str]:
+        """The folded names of the columns that the file must have."""
+        return {fold(name) for name in (self.target, self.by) if name}
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():

@@ -127,7 +127,6 @@ class Table:
 
     def fault(self, cells: Cells, row: int, cause: str) -> DataError:
         """An error about one cell. `cause` continues a sentence whose subject is that cell."""
-        row = int(row)
         return DataError(
             f"{self.where(row)}: {cells.shown(row)} in column {quote(cells.name)} {cause}"
         )

@@ -57,6 +57,11 @@ def test_a_typed_file_equals_its_csv(read, assert_same, content):
     assert found.group_names == ("2024-01-02", "2024-02-01")
 
 
+def test_a_named_index_is_not_the_last_column(read):
+    frame = pd.DataFrame({"x": [1.5, 2.5], "y": [0, 1]}, pd.Index(["p", "q"], name="who"))
+    assert read(frame.to_parquet()).target == "y"
+
+
 def test_stored_numbers_ignore_the_decimal_mark_of_typed_ones(read):
     rows = [["a", "label"], [1.234, "x"], ["2,5", "y"], ["1.000", "x"], [7, "y"]]
     np.testing.assert_array_equal(read(workbook(a=rows)).x[:, 0], np.float32([1.234, 2.5, 1000, 7]))

@@ -86,6 +86,17 @@ def test_letter_case_can_be_kept(read):
     assert read(content, keep_case=True).summary()["classes"] == {"A": 2, "a": 3, "b": 1}
 
 
+def test_a_sign_does_not_make_another_class(read):
+    assert read(table(x=range(6), label=["+1", "-1", "1"] * 2)).class_names == ("-1", "1")
+
+
+def test_suspect_categories_are_noted(read):
+    (note,) = read(table(x=range(11), label=["positive", "negative"] * 5 + ["posit"])).notes
+    assert note.endswith("line 12. Did you mean 'positive'?")
+    (note,) = read(table(mass=[f"{row % 12} kg" for row in range(48)])).notes
+    assert "'0 kg'" in note
+
+
 def test_identifiers_and_dates_are_no_features(read):
     rows = range(3000)
     content = table(

@@ -67,6 +67,8 @@ SAME = {
     "title": "Trial report\n\n" + CLEAN,
     "padded title": "Trial report,,,\n,,,\n" + CLEAN,
     "export details": "Exported,2024-01-05\nRows,8\n" + CLEAN,
+    "title as wide as the table": "Report,by,the,lab\n" + CLEAN,
+    "header of numpy.savetxt": "# " + CLEAN.replace(",,", ",nan,").replace(",", " "),
     "comments": "# one, two, three, four\n" + CLEAN,
     "commented header": "# " + CLEAN,
     "group names": "Place,Measures,,\n" + CLEAN,

@@ -98,6 +98,7 @@ SAME = {
     "value case": CLEAN.replace("4, tree", "4, Tree"),
     "null": CLEAN.replace("?", "<null>"),
     "comments": "% about\n\n" + CLEAN.replace("@data\n", "@data\n% rows\n\n") + "%\n",
+    "description": "Plants, measured in May\n\n" + CLEAN,
     "wrapped lists": CLEAN.replace("sand, clay", "sand,\n clay").replace("soil, l", "soil,\nl"),
     "closing commas": CLEAN.replace("shrub\n", "shrub,\n"),
     "rows with spaces": CLEAN.split("@data")[0]

@@ -11,8 +11,8 @@ from ..errors import DataError, listing, option, quote, suggestion
 from ..options import Options
 from ..table import Cells, Table, fold, number_text, tidy
 
-# 3.0 and 3e0 are 3. 3.000 is left alone: it may be three thousand.
-_WHOLE = re.compile(r"[-+]?\d{1,15}([.,](0{1,2}|0{4,})|\.\d+[eE][-+]\d\d)")
+# 3.0, 3.0e+00 and +3 are 3. 3.000 is left alone: it may be three thousand.
+_WHOLE = re.compile(r"[-+]?\d{1,15}([.,](0{1,2}|0{4,})|\.\d+[eE][-+]\d\d)|\+\d")
 
 
 class Categories(NamedTuple):

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from .. import limits
 from ..dataset import Column
+from ..errors import quote
 from ..options import Options
 from ..table import Cells, Table, fold, fold_words
 from . import dates
@@ -21,6 +22,7 @@ _IDENTIFIER = re.compile(
     r"|id[^a-z].*"
 )
 _COUNTER = re.compile(r"index|idx|row|#|(.*[^a-z])?(no|nr|number|key)\.?")
+_WITH_UNIT = r"^-?[\d.,]+ ?[\pL°]+$"
 _KEEP = "--nominal (nominal=) keeps it as categories"
 
 
@@ -60,6 +62,11 @@ def read_feature(
         count = len(distinct)
         if count > min(_MOST_CATEGORIES, max(20, present / 2)) or count == present >= 10:
             return f"its {count:,} different values suggest an identifier or free text; {_KEEP}"
+        if count > 10 and pc.match_substring_regex(distinct, _WITH_UNIT).true_count == count:
+            table.notes.append(
+                f"{quote(cells.name)} holds values such as {quote(sample[0])} and was read as "
+                "nominal. If they are quantities, remove the unit."
+            )
     codes, names = read_categories(table, cells, options)
     return Feature(cells.name, codes.astype(np.int32), names)
 

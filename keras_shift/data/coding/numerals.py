@@ -58,10 +58,11 @@ class Numerals:
             values = written if values is None else np.where(np.isnan(values), written, values)
         assert values is not None
         if (huge := np.abs(values) > np.finfo(np.float32).max).any():
-            text = cells.shown(int(huge.argmax()))[1:-1]
+            row = int(huge.argmax())
+            text = cells.shown(row)[1:-1]
             raise self._table.fault(
                 cells,
-                huge.argmax(),
+                row,
                 f"is infinite, or too large for float32. If it stands for no value, give "
                 f"{option('missing', [text])}.",
             )
@@ -97,7 +98,7 @@ class Numerals:
         if len(marks) == 2:
             rarer = min(marks.values(), key=np.count_nonzero)
             cause = "has another decimal mark than the rest of the column. Use one throughout."
-            raise self._table.fault(cells, rarer.argmax(), cause)
+            raise self._table.fault(cells, int(rarer.argmax()), cause)
         if marks:
             return next(iter(marks))
         differ = (readings["."] != readings[","]) & ~np.isnan(readings["."])

@@ -30,7 +30,7 @@ def read(source: str, data: bytes, options: Options) -> Table:
         limits.check(source, data.count(delimiter.encode()), limits.CELLS, "cells")
 
     rows = split(source, itertools.chain(head, text), delimiter)
-    table = tabulate(source, rows, options.header)
+    table = tabulate(source, rows, options)
     if len(table.columns) == 1:
         raise DataError(
             f"{source} has only one column. If another character separates its fields, name it, "

@@ -41,7 +41,7 @@ def read(source: str, data: bytes, options: Options) -> Table:
     width = max((len(cells) for _, cells in rows), default=0)
     limits.check(source, len(rows) * width, limits.SHEET_CELLS, "cells")
     padded = ((number, cells + [""] * (width - len(cells))) for number, cells in rows)
-    table = tabulate(place, padded, options.header, "row")
+    table = tabulate(place, padded, options, "row")
     table.columns = [_separate_stored(cells) for cells in table.columns]
     if len(book.worksheets) > 1 and options.sheet is None:
         table.notes.append(f"Read the sheet {quote(sheet.title)}; --sheet (sheet=) picks another.")
@@ -68,11 +68,10 @@ def _choose(source: str, sheets: list[Any], options: Options) -> Any:
         for sheet, rows in openings.items()
         if sum(sum(map(bool, cells)) > 1 for cells in rows) > 2
     ]
-    wanted = {fold(name) for name in (options.target, options.by) if name}
     tables = [
         sheet
         for sheet in tables
-        if any(wanted <= set(map(fold, cells)) for cells in openings[sheet])
+        if any(options.wanted <= set(map(fold, cells)) for cells in openings[sheet])
     ] or tables
     if len(tables) > 1:
         raise DataError(

@@ -33,8 +33,15 @@ class Opening:
             elif cells and 2 * len(set(cells)) <= len(cells):
                 self.nominal.append(j)
 
-    def find_header(self) -> tuple[int, bool]:
-        """The position of the table's first row, and whether that row is a header."""
+    def find_header(self, wanted: set[str]) -> tuple[int, bool]:
+        """The position of the table's first row, and whether that row is a header.
+
+        `wanted` holds the folded names of columns that the user has asked for.
+        """
+        for i, row in enumerate(self.rows if wanted else ()):
+            is_named = wanted <= set(map(fold, row)) and self._filled(row) >= len(self.used) - 1
+            if is_named and not self._is_title(row) and not self._is_data(row):
+                return i, True
         first = next((i for i, row in enumerate(self.rows) if self._is_data(row)), len(self.rows))
         above = [i for i in range(first) if not self._is_title(self.rows[i])]
         best = max(above, key=lambda i: self._fullness(self.rows[i]), default=None)

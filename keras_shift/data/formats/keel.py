@@ -16,6 +16,7 @@ from .delimited import split
 from .rows import collect
 from .source import as_utf8, lines, read_bytes
 
+_START = re.compile(rb"(?:^|[\r\n])[ \t]*@(relation|attribute)\s", re.IGNORECASE)
 _COMMENTS = ("%", "#", "//")
 _KEYWORDS = ("@relation", "@attribute", "@inputs", "@outputs", "@data")
 _ATTRIBUTE = re.compile(
@@ -31,10 +32,8 @@ _PARTITION = re.compile(r"(tra|tst)(?=\.dat(\.gz)?$)", re.IGNORECASE)
 
 
 def recognises(data: bytes) -> bool:
-    """Whether text opens with a KEEL header."""
-    opening = (line.strip() for line in data[:65536].decode(errors="ignore").splitlines())
-    first = next((line for line in opening if line and not line.startswith(_COMMENTS)), "")
-    return first.lower().startswith(("@relation", "@attribute"))
+    """Whether text has a KEEL header, perhaps below a description."""
+    return _START.search(data, 0, 65536) is not None
 
 
 def read_with_partner(path: Path, data: bytes, options: Options) -> Table:
@@ -116,7 +115,7 @@ def _layout(table: Table) -> list[tuple[str, bool]]:
 def _statements(source: str, text: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str, str]]:
     """The header's line numbers, keywords and arguments, up to and including @data."""
     number = 0
-    for number, line in text:
+    for number, line in itertools.dropwhile(lambda row: not tidy(row[1]).startswith("@"), text):
         line = tidy(line)
         if not line or line.startswith(_COMMENTS):
             continue

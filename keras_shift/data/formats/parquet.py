@@ -1,5 +1,7 @@
 """Parquet files."""
 
+import json
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -25,12 +27,14 @@ def read(source: str, data: bytes) -> Table:
 
         # As dictionaries, repeated texts can be measured before they are written out.
         flat = [field.name for field in schema if not pa.types.is_nested(field.type)]
+        index = (schema.pandas_metadata or {}).get("index_columns", [])
+        flat.sort(key=lambda name: name not in index)  # pandas stores it last, and shows it first
         content = pq.ParquetFile(pa.BufferReader(data), read_dictionary=flat).read(flat)
         limits.check(source, sum(map(_text_size, content.columns)), limits.BYTES, "bytes of text")
         for name, column in zip(content.column_names, content.columns, strict=True):
             if (cells := _cells(tidy(name), column)) is not None:
                 table.columns.append(cells)
-    except (pa.ArrowException, OSError, UnicodeError) as error:
+    except (pa.ArrowException, OSError, UnicodeError, json.JSONDecodeError) as error:
         raise DataError(f"{source} is a damaged or incomplete Parquet file: {error}") from error
     read_names = {cells.name for cells in table.columns}
     for name in map(tidy, schema.names):

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from .. import limits
 from ..errors import DataError, counted, option, quote
+from ..options import Options
 from ..table import Cells, Table, tidy
 from .header import Opening, looks_numeric
 
@@ -23,8 +24,9 @@ _TOTAL = re.compile(r"(grand )?totals?|summe|gesamt|totale|totaal", re.IGNORECAS
 _STATISTIC = re.compile(r"sum|average|mean", re.IGNORECASE)
 
 
-def tabulate(source: str, rows: Iterable[Row], header: int | None, unit: str = "line") -> Table:
+def tabulate(source: str, rows: Iterable[Row], options: Options, unit: str = "line") -> Table:
     """Finds the table among the rows: under any titles, and above any totals and footnotes."""
+    header = options.header
     notes: list[str] = []
     rows = (row for row in rows if row[0] >= (header or 0) and "".join(row[1]).strip())
     head = list(itertools.islice(rows, _OPENING))
@@ -33,7 +35,7 @@ def tabulate(source: str, rows: Iterable[Row], header: int | None, unit: str = "
     if not head:
         raise DataError(f"{source} is empty.")
     limits.check(source, max(len(cells) for _, cells in head), limits.COLUMNS, "columns")
-    names, head = _read_header(head, header, unit, notes)
+    names, head = _read_header(head, options, unit, notes)
 
     body = _without_footer(itertools.chain(head, rows), names, unit, notes)
     texts, numbers = collect(source, body, names, unit)
@@ -82,11 +84,11 @@ def _ragged(place: str, found: int, expected: int, is_first: bool) -> DataError:
 
 
 def _read_header(
-    head: list[Row], header: int | None, unit: str, notes: list[str]
+    head: list[Row], options: Options, unit: str, notes: list[str]
 ) -> tuple[list[str], list[Row]]:
     """The columns' names, and the rows under them."""
-    opening = Opening([cells for _, cells in head])
-    start, named = opening.find_header() if header is None else (0, header > 0)
+    header, opening = options.header, Opening([cells for _, cells in head])
+    start, named = opening.find_header(options.wanted) if header is None else (0, header > 0)
     number, first = head[start]
     remedy = f"If that is wrong, give the header's {unit} with --header (header=), or 0 for none."
     if start:
@@ -101,8 +103,10 @@ def _read_header(
         return [""] * last, head[start:]
 
     names, rest = [tidy(cell) for cell in first], head[start + 1 :]
-    if len(names) > 1:
-        names[0] = names[0].removeprefix("# ")
+    # numpy.savetxt writes its header as a comment.
+    if names[0] == "#" and rest and len(names) == len(rest[0][1]) + 1:
+        del names[0]
+    names[0] = names[0].removeprefix("# ")
     if header is None and rest and opening.has_numbers(start):
         notes.append(f"The numbers on {unit} {number} were taken for column names. {remedy}")
     if len(rest) > 1 and opening.is_units(start + 1):
