@@ -197,7 +197,7 @@ class AdaptiveNormalization(keras.layers.Layer):
         positions = [shape[i] for i in range(1, rank) if i != self.axis % rank]
         if self.averaging == "instance" and all(size == 1 for size in positions):
             raise ValueError(
-                f"Layer '{self.name}' cannot use averaging=\"instance\" on inputs of shape {shape}: "
+                f"Layer '{self.name}' cannot use instance averaging on inputs of shape {shape}: "
                 "each instance has a single value per channel, and normalizing a value by itself "
                 'erases it. Use averaging="batch", or keras.layers.LayerNormalization.'
             )

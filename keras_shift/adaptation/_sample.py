@@ -1,0 +1,160 @@
+"""Reading unlabelled inputs, and thinning them to what fits in memory whatever their order."""
+
+import itertools
+import numbers
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+Arrays = Any
+"""A NumPy array, or a list, tuple or dict of arrays with the same number of rows."""
+
+
+def check_count(name: str, value: Any, least: int = 1) -> None:
+    """Refuse anything but a whole number from `least` up."""
+    if not isinstance(value, numbers.Integral) or value < least:
+        raise ValueError(
+            f"`{name}` must be an integer, {least} or more. Received: {name}={value!r}"
+        )
+
+
+def is_stream(x: Any) -> bool:
+    """Whether `x` yields batches, rather than holding arrays."""
+    return isinstance(x, tf.data.Dataset | keras.utils.PyDataset | Iterator)
+
+
+def as_arrays(x: Any) -> Arrays:
+    """`x` as NumPy arrays. Existing arrays, memory-mapped ones too, are not copied."""
+    if is_stream(x):
+        raise TypeError(f"`x` must hold arrays, one row per example. Received: {type(x).__name__}")
+    arrays = _converted(x)
+    shapes = [leaf.shape for leaf in tf.nest.flatten(arrays)]
+    if not all(shapes) or len({shape[0] for shape in shapes}) != 1:
+        raise ValueError(
+            "`x` must be a dense array with one row per example, or a list or dict of such arrays "
+            f"with the same number of rows. Received: shapes {shapes}"
+        )
+    return arrays
+
+
+def _converted(x: Any) -> Arrays:
+    if isinstance(x, Mapping):
+        return {key: _converted(value) for key, value in x.items()}
+    if isinstance(x, list | tuple) and x and (isinstance(x[0], Mapping) or _is_array(x[0])):
+        return (list if isinstance(x, list) else tuple)(map(_converted, x))
+    return np.asarray(x)
+
+
+def _is_array(x: Any) -> bool:
+    return hasattr(x, "shape") and len(x.shape) > 0
+
+
+def rows(x: Arrays) -> int:
+    """The number of examples in `x`."""
+    return len(tf.nest.flatten(x)[0])
+
+
+def take(x: Arrays, index: Any) -> Arrays:
+    """The rows of `x` at `index`."""
+    return tf.nest.map_structure(lambda leaf: leaf[index], x)
+
+
+def join(parts: list[Arrays]) -> Arrays:
+    """The rows of all `parts`, in order."""
+    return tf.nest.map_structure(lambda *leaves: np.concatenate(leaves), *parts)
+
+
+def slices(x: Arrays, size: int) -> Iterator[Arrays]:
+    """`x` in batches of `size` rows."""
+    return (take(x, slice(start, start + size)) for start in range(0, rows(x), size))
+
+
+def as_tensors(x: Arrays) -> Any:
+    """`x` as `predict` would feed it: floats in Keras's default precision."""
+
+    def convert(leaf: np.ndarray) -> tf.Tensor:
+        if leaf.dtype.kind == "f":
+            leaf = leaf.astype(keras.config.floatx(), copy=False)
+        return tf.convert_to_tensor(leaf)
+
+    return tf.nest.map_structure(convert, x)
+
+
+def first_and_all(x: Any, batch_size: int) -> tuple[Arrays, Iterator[Arrays]]:
+    """The first batch of `x`, and an iterator over all its batches, without labels or weights."""
+    batches = _streamed(x) if is_stream(x) else slices(as_arrays(x), batch_size)
+    first = next(batches, None)
+    if first is None:
+        raise ValueError("`x` has no rows, so there are no statistics to estimate.")
+    return first, itertools.chain([first], batches)
+
+
+def _streamed(source: Any) -> Iterator[Arrays]:
+    if isinstance(source, tf.data.Dataset) and source.cardinality() == tf.data.INFINITE_CARDINALITY:
+        raise ValueError(
+            "`x` is an endless dataset. Remove its `repeat()`, or add `take(batches)`."
+        )
+    if isinstance(source, keras.utils.PyDataset):
+        source = map(source.__getitem__, range(source.num_batches))
+    first = None
+    for element in source:
+        batch = as_arrays(element[0] if isinstance(element, tuple) else element)
+        shapes = [leaf.shape[1:] for leaf in tf.nest.flatten(batch)]
+        first = first or shapes
+        if shapes != first:
+            raise ValueError(
+                f"The rows of `x` differ in shape: {first} and {shapes}. Pad all batches to one "
+                "length, and mask the padding."
+            )
+        if rows(batch):
+            yield batch
+
+
+def at_most(limit: int, batches: Iterable[Arrays], seed: int) -> tuple[Arrays, int]:
+    """All rows of `batches` if they number at most `limit`, else a random `limit` of them.
+
+    The rows kept are those with the lowest seeded hashes of their contents, so the choice depends
+    on neither order nor batching. Holds a few times `limit` rows, and 8 bytes for each row read.
+
+    Returns:
+        The rows, and the number of rows read.
+    """
+    pending: list[Arrays] = []
+    kept: list[Arrays] = []
+    keys = seen = np.zeros(0, np.uint64)
+
+    def thin() -> None:
+        nonlocal keys, seen
+        hashes = np.concatenate([_hashes(*tf.nest.flatten(batch)) for batch in pending])
+        # Equal rows are numbered, or they would be kept or dropped all together.
+        order = np.argsort(hashes)
+        ordered = hashes[order]
+        repeat = np.empty(len(hashes), np.uint64)
+        repeat[order] = np.arange(len(hashes)) - ordered.searchsorted(ordered)
+        repeat += (seen.searchsorted(hashes, "right") - seen.searchsorted(hashes)).astype(np.uint64)
+        seen = np.sort(np.concatenate([seen, ordered]), kind="stable")
+
+        keys = np.concatenate([keys, _hashes(hashes, repeat, np.full(len(hashes), seed))])
+        lowest = np.argsort(keys)[:limit]
+        keys = keys[lowest]
+        kept[:] = [take(join(kept + pending), lowest)]
+        pending.clear()
+
+    total = 0
+    for batch in batches:
+        pending.append(batch)
+        total += rows(batch)
+        if total - len(seen) > limit:
+            thin()
+    if kept and pending:
+        thin()
+    return (kept[0] if kept else join(pending)), total
+
+
+def _hashes(*arrays: np.ndarray) -> np.ndarray:
+    """One 64-bit hash for each row of `arrays` taken side by side."""
+    parts = [tf.fingerprint(array) for array in arrays]
+    return tf.fingerprint(tf.concat(parts, axis=1)).numpy().view(np.uint64)[:, 0]

@@ -1,0 +1,172 @@
+import types
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import layers
+
+import keras_shift as ks
+
+
+def test_every_layer_adapts_and_the_original_stays(model, x, adapted, untouched):
+    before = model(x)
+    with untouched(model):
+        adaptive = ks.make_adaptive(model, prior_size=5)
+        np.testing.assert_allclose(adaptive(x), adapted(model, x, 5), atol=1e-4)
+        assert isinstance(adaptive, type(model))
+        assert not {id(v) for v in adaptive.variables} & {id(v) for v in model.variables}
+        adaptive(x, training=True)
+    np.testing.assert_array_equal(model(x), before)
+
+
+def test_names_order_and_freezing_carry_over(build):
+    model = build("nested")
+    model.layers[-1].trainable = False
+    adaptive = ks.make_adaptive(model)
+
+    def describe(model):
+        renorm = ("moving_stddev", "renorm_mean", "renorm_stddev")
+        return [(w.path, w.trainable) for w in model.weights if w.name not in renorm]
+
+    assert describe(adaptive) == describe(model)
+    model.trainable = adaptive.trainable = True
+    assert [w.path for w in adaptive.trainable_weights] == [w.path for w in model.trainable_weights]
+
+
+def test_the_copy_is_compiled_and_trains_alone(build, x, untouched):
+    model = build("nested")
+    model.compile(keras.optimizers.SGD(0.1), "mse", metrics=[keras.metrics.MeanAbsoluteError()])
+    with untouched(model):
+        adaptive = ks.make_adaptive(model)
+        logs = adaptive.evaluate(x, x[:, :3], verbose=0, return_dict=True)
+        assert set(logs) == {"loss", "mean_absolute_error"}
+        adaptive.trainable = True
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(adaptive(x, training=True) ** 3)
+        assert all(g is not None for g in tape.gradient(loss, adaptive.trainable_weights))
+
+
+def test_attributes_changed_after_construction_carry_over(build, x, adapted):
+    model = build("subclassed")
+    model.gain = 7.0
+    np.testing.assert_allclose(ks.make_adaptive(model)(x), adapted(model, x), atol=1e-3)
+
+
+def test_a_shared_layer_stays_shared(x, adapted):
+    norm = layers.BatchNormalization(name="norm")
+    inputs = {"a": keras.Input((4,), name="a"), "b": keras.Input((4,), name="b")}
+    inner = keras.Sequential([keras.Input((4,)), norm], name="inner")
+    model = keras.Model(inputs, norm(inputs["a"]) * inner(inputs["b"]))
+    adaptive = ks.make_adaptive(model)
+    assert adaptive.get_layer("norm") is adaptive.get_layer("inner").layers[0]
+    both = {"a": x, "b": x**2}
+    np.testing.assert_allclose(adaptive(both), adapted(model, both), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["sequential", "nested", "subclassed", "wired"])
+def test_a_saved_copy_still_adapts(name, build, x, custom_objects, tmp_path):
+    adaptive = ks.make_adaptive(build(name), prior_size=3)
+    loaded = adaptive
+    for _ in range(2):
+        loaded.save(tmp_path / "model.keras")
+        loaded = keras.saving.load_model(tmp_path / "model.keras", custom_objects=custom_objects)
+    np.testing.assert_allclose(loaded(x), adaptive(x), atol=1e-5)
+
+
+def test_a_copy_with_custom_layers_exports(build, x, tmp_path):
+    adaptive = ks.make_adaptive(build("nested"))
+    adaptive.export(tmp_path / "exported", verbose=False)
+    exported = tf.saved_model.load(tmp_path / "exported")
+    np.testing.assert_allclose(exported.serve(x), adaptive(x), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "MobileNetV3Small",
+        pytest.param("EfficientNetB0", marks=pytest.mark.slow),
+        pytest.param("DenseNet121", marks=pytest.mark.slow),
+    ],
+)
+def test_keras_applications(name, adapted):
+    model = getattr(keras.applications, name)(
+        weights=None, include_top=False, input_shape=(64, 64, 3)
+    )
+    x = np.random.default_rng(0).uniform(0, 255, (4, 64, 64, 3)).astype("float32")
+    expected = adapted(model, x)
+    np.testing.assert_allclose(ks.make_adaptive(model)(x), expected, atol=0.01)
+    np.testing.assert_allclose(ks.calibrate(model, x)(x), expected, atol=0.01)
+
+
+def test_a_wrapper_gives_its_network(build, x, adapted):
+    network = build("sequential")
+    model = ks.FisherModel(network)
+    model.compile("sgd", "mse")
+    expected = adapted(network, x)
+    np.testing.assert_allclose(ks.make_adaptive(model)(x), expected, atol=1e-4)
+    np.testing.assert_allclose(ks.predict_by_group(model, x, [0] * 40, 0), expected, atol=1e-4)
+    assert ks.calibrate(model, x).evaluate(x, expected, verbose=0) < 1e-8
+
+
+every_call = pytest.mark.parametrize(
+    "adapt",
+    [
+        lambda model, x: ks.make_adaptive(model),
+        ks.calibrate,
+        lambda model, x: ks.predict_by_group(model, x, np.zeros(len(x))),
+    ],
+    ids=["make_adaptive", "calibrate", "predict_by_group"],
+)
+
+
+@every_call
+@pytest.mark.parametrize("subclassed", [False, True])
+def test_a_layer_out_of_reach_is_named(adapt, subclassed, x):
+    holder = types.SimpleNamespace(norm=layers.BatchNormalization(name="stowaway"))
+    holder.norm.build(x.shape)
+
+    class Smuggler(keras.Model):
+        def call(self, x):
+            return holder.norm(x)
+
+    model = Smuggler()
+    if not subclassed:
+        model = keras.Sequential([keras.Input((4,)), layers.BatchNormalization(), model])
+    model(x)
+    with pytest.raises(ValueError, match=r"Cannot reach.*stowaway"):
+        adapt(model, x)
+
+
+@every_call
+def test_a_subclass_with_its_own_call_is_named(adapt, x):
+    class Rectified(layers.BatchNormalization):
+        def call(self, inputs):
+            return keras.ops.relu(super().call(inputs))
+
+    with pytest.raises(ValueError, match=r"fused.*overrides the `call`"):
+        adapt(keras.Sequential([keras.Input((4,)), Rectified(name="fused")]), x)
+
+
+@every_call
+def test_what_cannot_adapt_is_refused(adapt, x):
+    with pytest.raises(ValueError, match="no batch statistics"):
+        adapt(keras.Sequential([keras.Input((4,)), layers.LayerNormalization()]), x)
+    with pytest.raises(ValueError, match="not built"):
+        adapt(keras.Sequential([layers.BatchNormalization()]), x)
+    with pytest.raises(TypeError, match="Keras model"):
+        adapt("model.keras", x)
+
+
+def test_a_model_that_cannot_be_checked_says_so(x):
+    class Eager(keras.Model):
+        def build(self, input_shape):
+            self.norm = layers.BatchNormalization()
+
+        def call(self, x):
+            return self.norm(x) * x.numpy().max()
+
+    model = Eager()
+    model(x)
+    with pytest.warns(UserWarning, match="could not be traced"):
+        assert isinstance(ks.make_adaptive(model).norm, ks.layers.AdaptiveNormalization)

@@ -1,0 +1,63 @@
+"""`calibrate` and the adaptive layer on two worker processes, against one device."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import keras_shift as ks
+
+X = np.random.default_rng(0).normal(2, 3, (27, 4)).astype("float32")
+
+
+def results(strategy):
+    with strategy.scope():
+        steps = [keras.layers.Dense(3), keras.layers.BatchNormalization()]
+        network = keras.Sequential([keras.Input((4,)), *steps])
+        rng = np.random.default_rng(1)
+        network.set_weights([rng.uniform(0.5, 2, weight.shape) for weight in network.weights])
+        network.compile("adam", "sparse_categorical_crossentropy")
+        inside = ks.calibrate(network, X, prior_size=3, tent_epochs=1)
+        adaptive = ks.DistributedModel(ks.make_adaptive(network, prior_size=3))
+    return {
+        "inside": np.concatenate(inside.get_weights(), None),
+        "outside": ks.calibrate(network, X, prior_size=3).predict(X, verbose=0),
+        "by_group": ks.predict_by_group(network, X, np.arange(27) % 2),
+        "adaptive": adaptive.predict(X, batch_size=13, verbose=0),
+    }
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("localhost", 0))
+        return listener.getsockname()[1]
+
+
+def test_two_workers_agree_with_one_device(tmp_path):
+    cluster = {"worker": [f"localhost:{free_port()}" for _ in range(2)]}
+    workers = []
+    for index in range(2):
+        config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+        command = [sys.executable, __file__, tmp_path / f"{index}.npz"]
+        workers.append(subprocess.Popen(command, env={**os.environ, "TF_CONFIG": config}))
+    try:
+        expected = results(tf.distribute.get_strategy())
+        assert [worker.wait(timeout=240) for worker in workers] == [0, 0]
+    finally:
+        for worker in workers:
+            worker.kill()
+    for index in range(2):
+        found = np.load(tmp_path / f"{index}.npz")
+        for name, values in expected.items():
+            np.testing.assert_allclose(found[name], values, atol=1e-4, err_msg=name)
+
+
+if __name__ == "__main__":
+    workers = tf.distribute.MultiWorkerMirroredStrategy()
+    np.savez(sys.argv[1], **results(workers))
+    workers.reduce("SUM", workers.run(lambda: tf.ones(())), axis=None)  # leave together
