@@ -1,23 +1,44 @@
 """Keep Keras models accurate when their data shifts."""
 
 import importlib
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from . import _backend  # noqa: F401 - first, so that another backend gets a clear error
+
+# isort: split
+from . import layers
+from .adaptation import calibrate, make_adaptive, predict_by_group
+from .models.distributed_model import DistributedModel
+from .models.diw_model import DIWModel
+from .models.fisher_model import FisherModel
+
+if TYPE_CHECKING:
+    from . import data, diagnostics, networks, weighting
 
 __version__ = "0.1.0"
 
-_HOMES = {
-    "DistributedModel": "models.distributed_model",
-    "FisherModel": "models.fisher_model",
-    "DIWModel": "models.diw_model",
-    "make_adaptive": "adaptation",
-    "calibrate": "adaptation",
-    "predict_by_group": "adaptation",
-}
+__all__ = [
+    "DIWModel",
+    "DistributedModel",
+    "FisherModel",
+    "calibrate",
+    "data",
+    "diagnostics",
+    "layers",
+    "make_adaptive",
+    "networks",
+    "predict_by_group",
+    "weighting",
+]
 
 
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-    if name in ("data", "diagnostics", "layers", "networks", "weighting"):
+def __getattr__(name: str) -> ModuleType:
+    """Import the subpackages that no saved model needs when they are first used."""
+    if name in __all__:
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

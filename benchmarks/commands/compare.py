@@ -8,6 +8,7 @@ import argparse
 import difflib
 import re
 from pathlib import Path
+from typing import Any
 
 from .. import terminal
 from ..experiments.fragments.methods import DEFAULT_METHODS, METHODS
@@ -39,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="a,b",
         help=f"names from the list below, or all (default: {','.join(DEFAULT_METHODS)})",
     )
-    whole = {"type": options.at_least(1), "metavar": "N"}
+    whole: dict[str, Any] = {"type": options.at_least(1), "metavar": "N"}
     group.add_argument("--seeds", default=5, help="repeats of each method (default: 5)", **whole)
     group.add_argument("--epochs", help="passes over each fragment (default: by size)", **whole)
     group.add_argument("--batch-size", help="(default: 32, or 64 for images)", **whole)
@@ -59,14 +60,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     sources = [options.load(name, arguments) for name in arguments.data or DEMO]
 
-    from ..execution import execute
+    from ..execution import Job, execute
     from ..experiments import shift
     from ..experiments.fragments import kind as fragments
     from ..folder import Folder
     from ..hardware import Hardware
     from ..report import build
 
-    hardware, jobs = Hardware.find(arguments.strategy), []
+    hardware = Hardware.find(arguments.strategy)
+    jobs: list[Job] = []
     for source in sources:
         settings = options.settings(
             source,

@@ -4,6 +4,7 @@ import argparse
 import math
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from .. import startup, terminal
@@ -32,6 +33,11 @@ _READING: dict[str, dict[str, Any]] = {
         "metavar": "TEXT",
         "action": "append",
         "help": "another spelling of a missing value, such as -999 (repeatable)",
+    },
+    "keep_case": {
+        "action": "store_const",
+        "const": True,
+        "help": "keep labels and categories apart that differ only in letter case",
     },
     "delimiter": {"metavar": "CHAR", "help": "what separates cells: a character, tab or space"},
     "decimal": {"choices": (".", ","), "metavar": "CHAR", "help": "the decimal mark: . or ,"},
@@ -93,7 +99,8 @@ def load(name: str, arguments: argparse.Namespace) -> Source:
         dataset = ks.data.load(name, **given)
     for note in dataset.notes:
         terminal.note(f"{dataset.name}: {note}")
-    return Source.of(dataset, embedded=name.lower() in ks.data.keel_names())
+    embedded = name.strip().lower() in ks.data.keel_names() and not Path(name).is_file()
+    return Source.of(dataset, embedded=embedded)
 
 
 def settings(source: Source, arguments: argparse.Namespace, **others: Any) -> Settings:

@@ -43,7 +43,7 @@ def measure(source: Source, settings: Settings) -> dict[str, Any]:
     if not 2 <= settings.fragments <= MOST_FRAGMENTS:
         raise ValueError(f"shift is measured between 2 to {MOST_FRAGMENTS} fragments only.")
     fragments = cut(dataset, settings.split, settings.fragments, settings.rows, seed=0)
-    labelled = bool(dataset.class_names) and np.ndim(dataset.y) == 1
+    labelled = dataset.task == "classification" and fragments[0].y.ndim == 1
     found = ks.diagnostics.diagnose_shift(
         fragments if labelled else [each.x for each in fragments],
         feature_names=dataset.feature_names or None,
@@ -100,7 +100,7 @@ def blocks(details: dict[str, Any]) -> list[Block]:
     ]
     tables = [
         (
-            ["no shift in", "p"],
+            ["shift in", "p"],
             tests,
             "Permutation tests. A small p means that the fragments differ.",
         ),

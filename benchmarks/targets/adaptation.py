@@ -22,7 +22,7 @@ Row = tuple[str, float, float]
 """A condition, the accuracy with fixed statistics, and the accuracy after adapting."""
 
 SEVERITY = 5
-PRIORS = (0, 4, 16, 32, 64, 128)
+PRIORS = (0, 8, 16, 32, 64)
 SAMPLE_CORRUPTIONS = ("gaussian_noise", "defocus_blur", "fog")
 STILL_POSTURES = (3, 4, 5)  # HAPT's sitting, standing and lying
 
@@ -148,7 +148,7 @@ def subjects(bench: Bench, seed: int) -> Iterator[Row]:
 def prior(bench: Bench, seed: int) -> Iterator[Row]:
     """Each `prior_size` on validation images and validation subjects."""
     x, y = (a[-VALIDATION_IMAGES:][: bench.options.rows] for a in (bench.cifar.x, bench.cifar.y))
-    yield from small_groups(bench.image_network(seed), x, y, (1, 4, 8, 32), PRIORS)
+    yield from small_groups(bench.image_network(seed), x, y, (1, 4, 8, 50), PRIORS)
     network, split = bench.sensors(seed)
     windows = split.validation
     fixed = windows.accuracy(predict(network, windows.x))

@@ -64,11 +64,10 @@ def require_some(layers: list[Layer], model: keras.Model) -> None:
 
 def require_all(graph: tf.Graph, copier: Copier) -> None:
     """Refuse a traced copy that reads moving statistics which are not its own."""
-    own = {id(new.value) for _, new in copier.pairs(keras.Variable)}
-    own |= {id(weight.value) for layer in batch_layers(copier) for weight in layer.weights}
-    paths = [
-        variable.name.rsplit(":", 1)[0] for variable in graph.variables if id(variable) not in own
-    ]
+    copies = [new.value for _, new in copier.pairs(keras.Variable)]
+    # A distributed variable is read through one of its per-replica `values`.
+    own = {id(part) for copy in copies for part in (copy, *getattr(copy, "values", ()))}
+    paths = [read.name.rsplit(":", 1)[0] for read in graph.variables if id(read) not in own]
     missed = [path.removesuffix("/moving_mean") for path in paths if path.endswith("moving_mean")]
     if missed:
         raise ValueError(

@@ -93,10 +93,12 @@ def first_and_all(x: Any, batch_size: int) -> tuple[Arrays, Iterator[Arrays]]:
 
 
 def _streamed(source: Any) -> Iterator[Arrays]:
-    if isinstance(source, tf.data.Dataset) and source.cardinality() == tf.data.INFINITE_CARDINALITY:
-        raise ValueError(
-            "`x` is an endless dataset. Remove its `repeat()`, or add `take(batches)`."
-        )
+    if isinstance(source, tf.data.Dataset):
+        endless = source.cardinality() == tf.data.INFINITE_CARDINALITY
+    else:
+        endless = isinstance(source, keras.utils.PyDataset) and source.num_batches is None
+    if endless:
+        raise ValueError("`x` is an endless dataset. Pass a finite part, such as `x.take(100)`.")
     if isinstance(source, keras.utils.PyDataset):
         source = map(source.__getitem__, range(source.num_batches))
     first = None

@@ -177,7 +177,7 @@ def _interior_point(
 
 
 def _inverse(matrices: tf.Tensor) -> tf.Tensor:
-    """Invert positive definite matrices by Gauss-Jordan sweeps, which XLA runs faster than `inv`."""
+    """Invert positive definite matrices by Gauss-Jordan sweeps, which suit XLA."""
 
     def sweep(k: tf.Tensor, matrices: tf.Tensor) -> tuple:
         unit = tf.one_hot(k, RANK + 1, dtype=tf.float64)

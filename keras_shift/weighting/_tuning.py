@@ -67,27 +67,32 @@ def tune(
     full_noise = noise(source, target)
     priors = RIDGES if ridge == "auto" else np.array([float(ridge) / full_noise])
     source, target = subsample(source, ROWS, rng), subsample(target, ROWS, rng)
-    bases = [make_basis(centres, value) for value in gammas]
-    ridges = priors * noise(source, target)
-    at_source, at_target = zip(
-        *(held_out(basis(source), basis(target), ridges) for basis in bases), strict=True
-    )
-    ratios = np.hstack(at_source), np.hstack(at_target)
-    best, is_shift = _choose(*ratios)
-    basis, prior = bases[best // len(priors)], priors[best % len(priors)]
+    best: tuple[float, Basis, float, bool] | None = None
+    worse = 0
+    for value in gammas:
+        basis = make_basis(centres, value)
+        scores, errors = _brier(*held_out(basis(source), basis(target), priors * noise(source, target)))
+        i = int(np.argmin(scores))
+        worse += 1
+        if best is None or scores[i] < best[0]:
+            best, worse = (scores[i], basis, priors[i], scores[i] < -errors[i]), 0
+        if worse == 2 and best[-1]:  # a shift is found, and narrower kernels fit it less well
+            break
+    assert best is not None
+    _, basis, prior, is_shift = best
     return basis, float(prior * full_noise) if is_shift or ridge != "auto" else NO_SHIFT
 
 
-def _choose(at_source: np.ndarray, at_target: np.ndarray) -> tuple[int, bool]:
-    """The best column of held-out ratios, and whether it beats equal weights by a standard error.
+def _brier(at_source: np.ndarray, at_target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each column of held-out ratios: its excess over equal weights, and a standard error.
 
-    The score is the Brier score of r / (1 + r) as the chance that a row is a target row. The true
-    ratio minimises it. Unlike the estimators' own objectives it is bounded, so one target row
-    far from the source cannot decide the choice.
+    This is the Brier score of r / (1 + r) as the chance that a row is a target row. The true ratio
+    minimises it. Unlike the estimators' own objectives it is bounded, so one target row far from
+    the source cannot decide the choice.
     """
-    source_loss = np.square(1 - 1 / (1 + np.maximum(at_source, 0))) - 0.25
-    target_loss = np.square(1 / (1 + np.maximum(at_target, 0))) - 0.25
-    score = source_loss.mean(axis=0) + target_loss.mean(axis=0)
-    best = int(np.argmin(score))
-    variance = sum(loss[:, best].var(ddof=1) / len(loss) for loss in (source_loss, target_loss))
-    return best, bool(score[best] < -np.sqrt(variance))
+    losses = (
+        np.square(1 - 1 / (1 + np.maximum(at_source, 0))) - 0.25,
+        np.square(1 / (1 + np.maximum(at_target, 0))) - 0.25,
+    )
+    variance = np.sum([loss.var(axis=0, ddof=1) / len(loss) for loss in losses], axis=0)
+    return np.sum([loss.mean(axis=0) for loss in losses], axis=0), np.sqrt(variance)

@@ -37,7 +37,15 @@ def test_order_batch_size_and_container_do_not_matter(build, memory_limit):
     x[:200] = x[0]
     ordered = x[np.argsort(x[:, 1])]
     expected = ks.calibrate(model, x, 100, memory_limit=memory_limit)
+
+    class Batches(keras.utils.PyDataset):
+        num_batches = 2
+
+        def __getitem__(self, index):
+            return x[index::2], x[index::2, 0]
+
     for source, batch_size in [
+        (Batches(), 128),
         (ordered, 7),
         (tf.data.Dataset.from_tensor_slices((x, x[:, 0])).shuffle(500).batch(33), 128),
         ((batch for batch in np.array_split(ordered, 9)), 128),
@@ -176,7 +184,9 @@ def test_mixed_precision(policy, x):
     model = one_layer(4, dtype=policy)
     calibrated = ks.calibrate(model, 100 * x)
     np.testing.assert_allclose(calibrated.get_weights()[3], (100 * x).var(0), rtol=0.01)
-    for copy in (calibrated, ks.make_adaptive(model)):
+    tuned = ks.calibrate(model, x, tent_epochs=1)
+    np.testing.assert_allclose(abs(tuned.get_weights()[0] - 1), 1e-3, rtol=0.01)
+    for copy in (calibrated, tuned, ks.make_adaptive(model)):
         assert copy(x).dtype == policy.removeprefix("mixed_")
 
 

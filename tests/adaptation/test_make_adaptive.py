@@ -7,6 +7,7 @@ import tensorflow as tf
 from keras import layers
 
 import keras_shift as ks
+from keras_shift.adaptation import _rebuilding
 
 
 def test_every_layer_adapts_and_the_original_stays(model, x, adapted, untouched):
@@ -70,6 +71,8 @@ def test_a_saved_copy_still_adapts(name, build, x, custom_objects, tmp_path):
     loaded = adaptive
     for _ in range(2):
         loaded.save(tmp_path / "model.keras")
+        # As in a new process, which has converted nothing yet.
+        keras.saving.get_custom_objects()["keras_shift>Converted"] = _rebuilding._Converted
         loaded = keras.saving.load_model(tmp_path / "model.keras", custom_objects=custom_objects)
     np.testing.assert_allclose(loaded(x), adaptive(x), atol=1e-5)
 
@@ -97,6 +100,28 @@ def test_keras_applications(name, adapted):
     expected = adapted(model, x)
     np.testing.assert_allclose(ks.make_adaptive(model)(x), expected, atol=0.01)
     np.testing.assert_allclose(ks.calibrate(model, x)(x), expected, atol=0.01)
+
+
+def test_stock_layers_of_every_sort_are_copied(adapted, tmp_path):
+    words = np.array([["a b c"], ["b c"], ["c a a b"], ["a"]], object)
+    vectorize = layers.TextVectorization(vocabulary=["a", "b", "c"], output_sequence_length=4)
+    inputs = keras.Input((1,), dtype="string")
+    x = layers.Embedding(5, 4, mask_zero=True)(vectorize(inputs))
+    x = layers.MultiHeadAttention(2, 2, dropout=0.5)(x, x)
+    x = layers.Bidirectional(layers.LSTM(2, dropout=0.5))(layers.BatchNormalization()(x))
+    model = keras.Model(inputs, layers.Normalization(mean=1, variance=4, axis=None)(x[:, :3]))
+    expected = adapted(model, tf.constant(words))
+    for copy in (ks.make_adaptive(model), ks.calibrate(model, words)):
+        copy.save(tmp_path / "model.keras")
+        loaded = keras.saving.load_model(tmp_path / "model.keras")
+        np.testing.assert_allclose(loaded(tf.constant(words)), expected, atol=1e-5)
+
+
+def test_custom_layers_convert_inside_a_strategys_scope(build, x, adapted, mirrored):
+    model = build("subclassed")
+    with mirrored.scope():
+        adaptive = ks.make_adaptive(model)
+    np.testing.assert_allclose(adaptive(x), adapted(model, x), atol=1e-4)
 
 
 def test_a_wrapper_gives_its_network(build, x, adapted):

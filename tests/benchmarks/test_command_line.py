@@ -99,11 +99,11 @@ def test_describe_json(command):
     assert json.loads(out).items() >= (expected | {"classes": {"0": 302, "1": 160}}).items()
 
 
-def test_describe_finds_the_feature_that_moved(command, sites):
+def test_describe_finds_the_features_that_moved(command, sites):
     arguments = ("describe", sites, "--target", "label", "--by", "site")
     shift = json.loads(command(*arguments, "--json").out)["shift"]
     assert shift["fragments"] == ["north", "east", "south"]
-    assert shift["features"][0]["name"] == "u"
+    assert {each["name"] for each in shift["features"][:2]} == {"u", "w (missing)"}
     assert shift["p_values"]["inputs_within_classes"] < 0.01
     status, out, _ = command(*arguments, "--heat-map", "map.png")
     assert status == 0

@@ -185,7 +185,14 @@ FULL_SIZE = {
     "small_resnet": ((32, 32, 3), 10, 9),
     "sequence_decoder": ((200, 128), 8, 4),
     "lenet": ((28, 28, 1), 10, 2),
+    "dense_decoder": ((2048,), 19, 3),
 }
+STEPS = [
+    (name, normalization)
+    for name, (shape, _, _) in FULL_SIZE.items()
+    for normalization in networks.NORMALIZATIONS
+    if len(shape) > 1 or "instance" not in normalization  # Dense features have no such statistics
+]
 
 # The published sizes for 1,000 classes, less the larger stems and heads that ImageNet needs.
 TRAINABLE = {
@@ -196,8 +203,7 @@ TRAINABLE = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("normalization", networks.NORMALIZATIONS)
-@pytest.mark.parametrize("name", FULL_SIZE)
+@pytest.mark.parametrize(("name", "normalization"), STEPS)
 def test_full_size_network_takes_a_training_step(name, normalization):
     shape, classes, normalizations = FULL_SIZE[name]
     network = getattr(networks, name)(shape, classes, normalization=normalization)

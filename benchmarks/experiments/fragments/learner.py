@@ -56,7 +56,7 @@ class Learner:
         """Train on the next fragment, and return its history."""
         epochs, batch_size = self._settings.epochs, self._settings.batch_size
         (history,) = model.fit_fragments(
-            [fragment], epochs=epochs, batch_size=batch_size, verbose=0, **arguments
+            [fragment], epochs, batch_size, verbose=0, validation_freq=epochs, **arguments
         )
         return history
 

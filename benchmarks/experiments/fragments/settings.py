@@ -56,9 +56,11 @@ class Settings:
         else:
             network = "32" if rows < _SMALL_TABLE else "100-100"
             epochs = min(max(round(_TRAINING_ROWS_SEEN / (0.7 * rows)), 3), 50)
+        groups = 0 if dataset.groups is None else len(set(dataset.groups.tolist()))
+        split = chosen.get("split", "column" if groups else "shifted")
         defaults = {
-            "split": "shifted" if dataset.groups is None else "column",
-            "fragments": 5 if dataset.groups is None else len(set(dataset.groups.tolist())),
+            "split": split,
+            "fragments": groups if groups and split == "column" else 5,
             "rows": rows if rows < len(dataset.x) else None,
             "validation_share": round(min(max(_VALIDATION_ROWS / rows, 0.06), 0.16), 2),
             "test_share": 0.24 if dataset.x_test is None or dataset.y_test is None else 0,

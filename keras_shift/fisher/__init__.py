@@ -1,0 +1,1 @@
+"""Estimating and storing a network's Fisher information. Private: use `FisherModel`."""

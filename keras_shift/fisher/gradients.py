@@ -1,0 +1,170 @@
+"""Each example's gradient along a direction: from the taps, or one example at a time."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from .. import _replicas
+from .._loss_terms import loss_terms
+from ..layers._statistics import constant_statistics
+from .interception import intercepted
+from .likelihoods import Directions, RowNoise
+from .plan import Plan
+from .taps import Call, LayerGradients, Tap
+
+
+class ForwardPass:
+    """The network run on a batch in inference mode, ready for backward passes.
+
+    Args:
+        model: A compiled model that wraps the network.
+        plan: Which weights to differentiate, and how.
+        batch: Inputs, labels and sample weights.
+        estimator: One of the estimators of `likelihoods`.
+        noise: The randomness of this batch's rows.
+    """
+
+    def __init__(
+        self, model: keras.Model, plan: Plan, batch: Any, estimator: str, noise: RowNoise
+    ) -> None:
+        self.plan = plan
+        self._model, self._batch, self._estimator, self._noise = model, batch, estimator, noise
+        self._calls: dict[Tap, list[Call]] = {tap: [] for tap in plan.taps}
+        self._linearized: dict[int, list[tuple[tf.Tensor, tf.Tensor]]] = {}
+        self._tape = tf.GradientTape(persistent=True, watch_accessed_variables=False)
+        calls = {id(tap.layer): (tap.layer, partial(self._record, tap)) for tap in plan.taps}
+        for layer in plan.batch_layers if plan.untapped else ():
+            _, call = calls.get(id(layer), (layer, partial(type(layer).call, layer)))
+            calls[id(layer)] = layer, partial(self._linearize, layer, call)
+        with self._tape, intercepted(list(calls.values())):
+            self._tape.watch([weight.value for weight in plan.untapped])
+            self.directions = self._directions(batch, noise)
+
+    def _directions(self, batch: Any, noise: RowNoise) -> Directions:
+        x, y, sample_weight = batch
+        with constant_statistics():
+            y_pred = self._model.network(x, training=False)
+        return Directions(loss_terms(self._model, y, y_pred, sample_weight), self._estimator, noise)
+
+    def _record(self, tap: Tap, *args: Any, **kwargs: Any) -> tf.Tensor:
+        call = tap.call(*args, **kwargs)
+        self._tape.watch(call.output)
+        self._calls[tap].append(call)
+        return tap.finish(call.output)
+
+    def _linearize(
+        self, layer: keras.Layer, call: Callable[..., Any], inputs: tf.Tensor, **kwargs: Any
+    ) -> tf.Tensor:
+        """With constant statistics the layer is affine in each value: keep that for `_replay`."""
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(inputs)
+            output = call(inputs, **kwargs)
+        self._linearized.setdefault(id(layer), []).append((output, tape.gradient(output, inputs)))
+        return output
+
+    def backward(self, vectors: list[tf.Tensor]) -> dict[Tap, LayerGradients]:
+        """The tapped layers' per-example gradients."""
+        outputs = [[call.output for call in calls] for calls in self._calls.values()]
+        backward = self.gradient(vectors, outputs) if outputs else []
+        return {
+            tap: tap.gradients(calls, gradients)
+            for (tap, calls), gradients in zip(self._calls.items(), backward, strict=True)
+        }
+
+    def gradient(self, vectors: list[tf.Tensor], sources: Any) -> Any:
+        """The whole batch's gradient for recorded outputs or untapped weights."""
+        return self._tape.gradient(self.directions.targets, sources, vectors, "zero")
+
+    def one_example(self, row: tf.Tensor, direction: tf.Tensor) -> list[Any]:
+        """The untapped weights' gradients for one row, which may be sparse or None."""
+
+        def replay(records: Any, inputs: tf.Tensor, **_: Any) -> tf.Tensor:
+            output, slope = _replicas.cut(next(records), row, row + 1)
+            return output + slope * (inputs - tf.stop_gradient(inputs))
+
+        replays = [
+            (layer, partial(replay, iter(self._linearized.get(id(layer), ()))))
+            for layer in self.plan.batch_layers
+        ]
+        noise = RowNoise(self._noise.seed, self._noise.row_numbers[row : row + 1])
+        values = [weight.value for weight in self.plan.untapped]
+        with tf.GradientTape(watch_accessed_variables=False) as tape, intercepted(replays):
+            tape.watch(values)
+            directions = self._directions(_replicas.cut(self._batch, row, row + 1), noise)
+        return tape.gradient(directions.targets, values, directions.vectors(direction))
+
+    @property
+    def rows(self) -> tf.Tensor:
+        return tf.size(self._noise.row_numbers)
+
+
+class ExampleGradients:
+    """The gradients of a batch's examples along one direction, in the forms that structures need."""
+
+    def __init__(self, forward: ForwardPass, direction: tf.Tensor) -> None:
+        self._forward, self._plan, self._direction = forward, forward.plan, direction
+
+    @cached_property
+    def _tapped(self) -> dict[Tap, LayerGradients]:
+        return self._forward.backward(self._forward.directions.vectors(self._direction))
+
+    def of_layer(self, layer: keras.Layer) -> Any:
+        """The gradients of a layer that the plan taps."""
+        return next(found for tap, found in self._tapped.items() if tap.layer is layer)
+
+    def squares(self) -> list[tf.Tensor]:
+        """For each weight, the squared gradients summed over the rows."""
+
+        def add(sums: list[tf.Tensor], row: tf.Tensor, gradients: list[Any]) -> list[tf.Tensor]:
+            return [_plus_square(total, g) for total, g in zip(sums, gradients, strict=True)]
+
+        zeros = [tf.zeros(weight.shape, weight.dtype) for weight in self._plan.untapped]
+        return self._in_order(lambda found: found.squares(), self._over_examples(add, zeros))
+
+    def flat(self) -> tf.Tensor:
+        """All weights' gradients side by side: `(rows, parameters)`."""
+        rows, untapped = self._forward.rows, self._plan.untapped
+
+        def write(arrays: list[Any], row: tf.Tensor, gradients: list[Any]) -> list[Any]:
+            return [
+                array.write(
+                    row, tf.zeros(w.shape, w.dtype) if g is None else tf.convert_to_tensor(g)
+                )
+                for array, g, w in zip(arrays, gradients, untapped, strict=True)
+            ]
+
+        arrays = self._over_examples(write, [tf.TensorArray(w.dtype, rows) for w in untapped])
+        parts = self._in_order(lambda found: found.per_example(), [a.stack() for a in arrays])
+        return tf.concat([tf.reshape(tf.cast(part, tf.float32), [rows, -1]) for part in parts], 1)
+
+    def _over_examples(self, fold: Callable[..., list[Any]], start: list[Any]) -> list[Any]:
+        if not start:
+            return []
+
+        def step(row: tf.Tensor, state: list[Any]) -> tuple[tf.Tensor, list[Any]]:
+            return row + 1, fold(state, row, self._forward.one_example(row, self._direction))
+
+        rows = self._forward.rows
+        return tf.while_loop(lambda row, _: row < rows, step, (0, start), parallel_iterations=4)[1]
+
+    def _in_order(
+        self, read: Callable[[LayerGradients], list[tf.Tensor]], untapped: list[tf.Tensor]
+    ) -> list[tf.Tensor]:
+        found = dict(zip(map(id, self._plan.untapped), untapped, strict=True))
+        for tap, gradients in self._tapped.items():
+            found.update(zip(map(id, tap.weights), read(gradients), strict=True))
+        return [found[id(weight)] for weight in self._plan.weights]
+
+
+def _plus_square(total: tf.Tensor, gradient: Any) -> tf.Tensor:
+    if gradient is None:
+        return total
+    if not isinstance(gradient, tf.IndexedSlices):
+        return total + tf.square(gradient)
+    # An embedding: touch only the rows in use. A repeated token adds up before it is squared.
+    used, position = tf.unique(gradient.indices)
+    merged = tf.math.unsorted_segment_sum(gradient.values, position, tf.size(used))
+    return tf.tensor_scatter_nd_add(total, used[:, None], tf.square(merged))

@@ -1,0 +1,205 @@
+import contextlib
+import dataclasses
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks.experiments.fragments import learner, methods
+from benchmarks.folder import Folder
+
+ROOT = Path(__file__).parents[2]
+FIXTURE = Path(__file__).parent / "fixtures" / "format-1"
+
+
+@pytest.fixture
+def compare(command, sites):
+    """A small comparison on the three sites. Later flags override these."""
+    flags = "--target label --by site --network 4 --epochs 8 --learning-rate 0.05 --out out"
+    flags += " --seeds 2 --methods sequential"
+    return lambda more="", data=sites: command("compare", data, *flags.split(), *more.split())
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing takes longer than these runs do."""
+    monkeypatch.setattr("benchmarks.report.plotting.png", lambda _: b"")
+
+
+def runs(folder):
+    return [each for each in Folder(Path(folder)).records() if each.run.kind == "fragments"]
+
+
+def test_from_a_table_to_a_report(compare, results):
+    status, out, err = compare("--methods pooled,isolated,sequential,fisher --seeds 3")
+    assert status == 0
+    assert "[1/13] sites, pooled, seed 0" in err
+    assert "beat sequential" in out
+    assert "There is a shift" in out
+
+    rows = results(Path("out"))
+    assert sorted((row["method"], row["seed"]) for row in rows) == [
+        (method, seed) for method in ("fisher", "isolated", "pooled", "sequential") for seed in "012"
+    ]
+    assert all(row["score"] == row["accuracy"] and row["dataset"] == "sites" for row in rows)
+    assert np.mean([float(row["score"]) for row in rows if row["method"] == "pooled"]) > 0.85
+    assert all(bool(row["score_fisher-1"]) == (row["method"] == "fisher") for row in rows)
+
+    for record in runs("out"):
+        details = record.result.details
+        final = np.mean(details["curve"] if record.run.method == "isolated" else details["curve"][-1])
+        assert record.result.score == pytest.approx(final, abs=1e-5)
+        # The sites have equally many test rows.
+        np.testing.assert_allclose(np.mean(details["matrix"], 1), details["curve"], atol=1e-4)
+        assert record.hardware["devices"] == ["/device:CPU:0"]
+        assert {"keras-shift", "tensorflow", "keras"} <= set(record.versions)
+
+    page = Path("out/report.html").read_text()
+    assert page.count("<img") == 3
+    assert all(text in page for text in ("fisher-1", "fisher: strength", "features that moved"))
+
+
+def test_a_stopped_comparison_ends_as_an_unbroken_one(compare, monkeypatch, no_figures):
+    compare("--methods isolated,sequential --out unbroken")
+
+    def interrupted(learner, data):
+        if learner.seed == 1:
+            raise KeyboardInterrupt
+        return methods.sequential(learner, data)
+
+    with monkeypatch.context() as patch:
+        stopping = dataclasses.replace(methods.METHODS["sequential"], train=interrupted)
+        patch.setitem(methods.METHODS, "sequential", stopping)
+        assert compare("--methods isolated,sequential").status == 130
+    assert len(runs("out")) == 3
+    records = Path("out/records.jsonl")
+    records.write_bytes(records.read_bytes()[:-100])
+
+    assert "already holds 2 of 5 runs" in compare("--methods isolated,sequential").err
+    for name in ("results.csv", "tables.tex"):
+        assert Path("out", name).read_text() == Path("unbroken", name).read_text()
+    finished = records.read_bytes()
+    assert "already holds 5 of 5 runs" in compare("--methods isolated,sequential").err
+    assert records.read_bytes() == finished
+
+
+def test_changed_data_or_settings_are_new_work(compare, sites, no_figures):
+    compare()
+    assert "already holds 1 of 3" in compare("--epochs 7").err  # the diagnostics
+    Path("sites.csv").write_text(sites.read_text().replace("yes", "no", 1))
+    assert "already holds" not in compare(data="sites.csv").err
+    assert len({each.run.comparison for each in runs("out")}) == 3
+
+
+def test_a_failed_run_is_recorded_and_tried_again(compare, monkeypatch, no_figures):
+    def broken(learner, data):
+        raise MemoryError("no room")
+
+    monkeypatch.setitem(methods.METHODS, "new", methods.Method(broken, "a trial", "red"))
+    status, out, err = compare("--methods new,sequential")
+    assert status == 1
+    assert "sites, new, seed 0 failed: MemoryError: no room" in err
+    assert "sites, new, 2 seeds: failed" in out
+    assert [each.status for each in runs("out")] == ["failed", "ok"] * 2
+
+    monkeypatch.setitem(methods.METHODS, "new", methods.METHODS["sequential"])
+    assert compare("--methods new,sequential").status == 0
+    assert [each.status for each in runs("out")] == ["ok"] * 4
+
+
+def test_more_seeds_compile_nothing_more(compare, monkeypatch, no_figures):
+    compare()
+    monkeypatch.delattr(learner.Learner, "_compiled")
+    assert compare("--seeds 4").status == 0
+
+
+def test_stored_records_load_and_go_on(command, results, no_figures):
+    """The fixture was written by release 0.1. Never regenerate it: add one for a new format."""
+    shutil.copytree(FIXTURE, "stored")
+    before = Path("stored/records.jsonl").read_bytes()
+    flags = "haberman --fragments 2 --epochs 2 --methods sequential,fisher --out stored"
+    assert "already holds 5 of 5 runs" in command("compare", *flags.split(), "--seeds", 2).err
+    status, out, err = command("compare", "haberman", *flags.split()[1:], "--methods", "sequential")
+    assert status == 0
+    assert "already holds 3 of 6 runs" in err
+    assert Path("stored/records.jsonl").read_bytes().startswith(before)
+    assert len(results(Path("stored"))) == 7
+    assert "fisher-1" in Path("stored/report.md").read_text()
+
+
+def test_regression(compare, results):
+    x = np.random.default_rng(0).normal(size=(240, 2))
+    rows = [f"{n // 80},{u:.4f},{v:.4f},{1e4 + 300 * u - 100 * v:.2f}" for n, (u, v) in enumerate(x)]
+    Path("prices.csv").write_text("\n".join(["site,u,v,label", *rows]))
+    status, out, _ = compare("--network linear --epochs 30 --seeds 1", data="prices.csv")
+    (row,) = results(Path("out"))
+    assert (status, row["metric"], row["accuracy"]) == (0, "r2", "")
+    assert float(row["score"]) > 0.99
+    assert "R²" in out
+
+
+def test_images(compare, command, no_figures):
+    y = np.arange(120) % 2
+    x = np.random.default_rng(0).integers(0, 100, (120, 16, 16, 1)) + 150 * y[:, None, None, None]
+    np.savez("shades.npz", x=x.astype("uint8"), y=y)
+    flags = "--split rotated --fragments 2 --methods sequential --seeds 1 --epochs 15 --out out"
+    assert command("compare", "shades.npz", *flags.split()).status == 0
+    (record,) = runs("out")
+    assert (record.run.settings["network"], record.run.settings["batch_size"]) == ("lenet", 64)
+    assert record.result.details["fragments"] == ["0°", "90°"]
+    assert record.result.score > 0.9
+
+
+def test_mixed_precision_reaches_the_network(compare, monkeypatch, no_figures):
+    made, build = [], learner.build_network
+    monkeypatch.setattr(learner, "build_network", lambda *a: made.append(build(*a)) or made[-1])
+    assert compare("--mixed-precision bfloat16 --seeds 1").status == 0
+    (record,) = runs("out")
+    assert [each.layers[-2].compute_dtype for each in made] == ["bfloat16", "float32"]
+    assert record.run.settings["precision"] == "mixed_bfloat16"
+    assert record.result.score > 0.8
+
+
+def test_two_replicas_give_one_devices_result(compare, no_figures):
+    compare("--seeds 1 --out one")
+    assert compare("--seeds 1 --strategy mirrored").status == 0
+    (one,), (two,) = runs("one"), runs("out")
+    assert (two.hardware["replicas"], len(two.hardware["devices"])) == (2, 2)
+    assert two.result == one.result
+
+
+def test_two_workers_follow_the_chief_who_alone_writes(compare, sites, no_figures):
+    compare("--out one")
+    compare("--out worker-0 --seeds 1")  # so only the chief knows that seed 0 is done
+    with contextlib.ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(2)]
+        cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]}
+    flags = "--target label --by site --network 4 --epochs 8 --learning-rate 0.05 --seeds 2"
+    words = ["-m", "benchmarks", "compare", sites, *flags.split(), "--methods", "sequential"]
+    with contextlib.ExitStack() as stack:
+        workers = []
+        for index in range(2):
+            config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+            worker = subprocess.Popen(
+                [sys.executable, *words, "--out", Path(f"worker-{index}").resolve()],
+                cwd=ROOT,
+                env=os.environ | {"TF_CONFIG": config},
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                text=True,
+            )
+            stack.callback(worker.kill)
+            workers.append(worker)
+        chief, other = (worker.communicate(timeout=300) for worker in workers)
+    assert [worker.returncode for worker in workers] == [0, 0], (chief, other)
+    assert "Report:" in chief[0]
+    assert other == ("", "")
+    assert not Path("worker-1").exists()
+    assert [each.hardware["replicas"] for each in runs("worker-0")] == [1, 2]
+    assert [each.result for each in runs("worker-0")] == [each.result for each in runs("one")]

@@ -1,0 +1,139 @@
+"""Each method trains as its name says, and a reused model behaves as a new one."""
+
+import dataclasses
+
+import keras
+import numpy as np
+import pytest
+
+import keras_shift as ks
+from benchmarks.datasets import Source
+from benchmarks.experiments.fragments import learner as learners
+from benchmarks.experiments.fragments.learner import wants_xla
+from benchmarks.experiments.fragments.methods import METHODS
+from benchmarks.experiments.fragments.settings import Settings
+from benchmarks.experiments.fragments.task import Training
+from benchmarks.hardware import Hardware
+
+EPOCHS = 3
+
+
+@pytest.fixture(scope="module")
+def data():
+    """Two fragments, both wider than the validation data and to one side of it."""
+    rng = np.random.default_rng(0)
+
+    def rows(centre, spread):
+        x = rng.normal((centre, 0), spread, (96, 2)).astype("float32")
+        return x, (x[:, 0] * x[:, 1] > 0).astype(int)
+
+    return Training([rows(-1, 1.5), rows(1, 1.5)], validation=rows(0, 0.7))
+
+
+@pytest.fixture(scope="module")
+def learner():
+    settings = Settings.suiting(Source.of(ks.data.load("pima")), network="4", epochs=EPOCHS)
+    settings = dataclasses.replace(settings, learning_rate=0.05)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(learners, "wants_xla", lambda *_: False)  # quicker to start
+        yield learners.Learner((2,), 2, settings, Hardware.find("single"))
+
+
+def flat(network):
+    return np.concatenate([weight.ravel() for weight in network.get_weights()])
+
+
+def stages(name, learner, data, seed=0, **options):
+    """The network's weights after each stage, and the method's notes."""
+    method, learner.seed = METHODS[name], seed
+    trained = method.train(learner, data, **method.options | options)
+    return list(zip(*((flat(learner.network), notes) for notes in trained), strict=True))
+
+
+def by_hand(model_class, fragments, seed=0, fit=None, **options):
+    """What a user of the library gets, from a new network and a new model."""
+    keras.utils.set_random_seed(seed)
+    model = model_class(ks.networks.mlp(2, 2), seed=seed, **options)
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(keras.optimizers.Adam(0.05), loss, jit_compile=False)
+    model.fit_fragments(fragments, epochs=EPOCHS, batch_size=32, verbose=0, **fit or {})
+    return flat(model.network)
+
+
+def same(a, b):
+    return np.allclose(a, b, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("c3", {"strength": 0.1, "structure": "diagonal"}),
+        ("c3-trace", {"strength": 0, "structure": "diagonal", "trace_strength": 0.1}),
+        ("fisher-1", {}),
+    ],
+)
+def test_a_reused_penalised_model_gives_a_new_ones_weights(learner, data, name, options):
+    stages(name, learner, data, seed=1)
+    weights = stages(name, learner, data)[0][-1]
+    assert same(weights, by_hand(ks.FisherModel, data.fragments, **options))
+    assert not same(weights, stages("sequential", learner, data)[0][-1])
+
+
+def test_fisher_chooses_as_the_library_does(learner, data):
+    stages("fisher", learner, data, seed=1)
+    weights, notes = stages("fisher", learner, data)
+    fit = {"validation_data": data.validation, "strengths": ks.FisherModel.STRENGTHS}
+    assert same(weights[-1], by_hand(ks.FisherModel, data.fragments, fit=fit))
+    assert notes[-1]["strength"] in ks.FisherModel.STRENGTHS
+
+
+def test_methods_start_alike_and_seeds_do_not(learner, data):
+    firsts = [stages(name, learner, data)[0][0] for name in ("sequential", "isolated", "c3")]
+    assert same(firsts[0], firsts[1])
+    assert same(firsts[0], firsts[2])
+    assert not same(firsts[0], stages("sequential", learner, data, seed=1)[0][0])
+
+
+def test_isolated_forgets_and_pooled_sees_everything(learner, data):
+    def sequential_on(*fragments):
+        return stages("sequential", learner, Training(list(fragments), data.validation))[0][-1]
+
+    x, y = map(np.concatenate, zip(*data.fragments, strict=True))
+    assert same(stages("isolated", learner, data)[0][-1], sequential_on(data.fragments[1]))
+    assert same(stages("pooled", learner, data)[0][-1], sequential_on((x, y)))
+
+
+@pytest.mark.parametrize(
+    ("name", "estimator", "options"),
+    [
+        ("iw", "ClassifierRatio", {}),
+        ("kmm", "KMM", {}),
+        ("iwcv", "ClassifierRatio", {"exponents": [0.4, 0.8]}),
+    ],
+)
+def test_the_weights_reach_the_learner(learner, data, name, estimator, options):
+    weights, notes = stages(name, learner, data, **options)
+    weighted = []
+    for (x, y), note in zip(data.fragments, notes, strict=True):
+        ratio = getattr(ks.weighting, estimator)(random_state=0).fit(x, data.validation[0]).weights_
+        ratio = ratio ** note.get("exponent", 1)
+        weighted.append((x, y, ratio / ratio.mean()))
+        assert note["effective_share"] < 0.95
+    assert same(weights[-1], by_hand(ks.DistributedModel, weighted))
+    assert not same(weights[-1], stages("sequential", learner, data)[0][-1])
+
+
+def test_diws_weights_reach_the_learner(learner, data):
+    stages("diw", learner, data, seed=1)
+    weights, notes = stages("diw", learner, data)
+    fit = {"target_data": data.validation}
+    assert same(weights[-1], by_hand(ks.DIWModel, data.fragments, fit=fit))
+    assert not same(weights[-1], stages("sequential", learner, data)[0][-1])
+    assert notes[-1]["effective_share"] < 1
+
+
+def test_xla_is_chosen_by_network_and_device():
+    cpu, gpu = (Hardware("single", None, (f"/device:{kind}:0",)) for kind in ("CPU", "GPU"))
+    assert wants_xla("100-100", cpu) is True
+    assert wants_xla("lenet", cpu) is False
+    assert wants_xla("lenet", gpu) == "auto"
