@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from . import terminal
-from .commands import compare, describe, report
+from .commands import compare, describe, report, run
 from .errors import InputError
 from .text import printable
 
-COMMANDS = {"describe": describe, "compare": compare, "report": report}
+COMMANDS = {"describe": describe, "compare": compare, "run": run, "report": report}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -35,3 +37,9 @@ class Source:
             if array is not None:
                 digest.update(np.ascontiguousarray(array).data)
         return cls(dataset, digest.hexdigest()[:16], embedded)
+
+
+def default_folder() -> Path:
+    """Where `ks.data.load_images` looks when it is given no folder."""
+    keras_home = os.environ.get("KERAS_HOME") or "~/.keras"
+    return Path(os.environ.get("KERAS_SHIFT_DATA") or Path(keras_home, "datasets")).expanduser()

@@ -16,10 +16,16 @@ from .text import counted
 
 @dataclass(frozen=True)
 class Job:
-    """A run, and the function that does it."""
+    """A run, and the function that does it.
+
+    Attributes:
+        group: Jobs of one dataset that name the same group stay on one shard, as they should if
+            they share a trained model.
+    """
 
     run: Run
     perform: Callable[[Hardware], Result]
+    group: str = ""
 
 
 def execute(jobs: Sequence[Job], folder: Folder, hardware: Hardware) -> int:

@@ -77,16 +77,20 @@ class Hardware:
 
     def chiefs_answer(self, question: Callable[[], bool]) -> bool:
         """Ask the chief alone, and tell every worker: they must all do the same runs."""
+        return self.all_agree(not self.is_chief or question())
+
+    def all_agree(self, answer: bool) -> bool:
+        """Whether every worker passed `True`."""
         if self.name != "multi-worker":
-            return question()
+            return answer
         import tensorflow as tf
 
-        vote = tf.constant(float(self.is_chief and question()))
-        return bool(self.strategy.reduce("SUM", self.strategy.run(tf.identity, (vote,)), None) > 0)
+        vetoes = self.strategy.run(tf.identity, (tf.constant(float(not answer)),))
+        return bool(self.strategy.reduce("SUM", vetoes, None) == 0)
 
     def wait_for_all(self) -> None:
         """A worker that left while the chief was still writing would count as having crashed."""
-        self.chiefs_answer(lambda: True)
+        self.all_agree(True)
 
 
 @contextlib.contextmanager

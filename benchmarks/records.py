@@ -45,12 +45,12 @@ class Run:
 
     @functools.cached_property
     def id(self) -> str:
-        return _digest([getattr(self, each.name) for each in dataclasses.fields(self)])
+        return digest([getattr(self, each.name) for each in dataclasses.fields(self)])
 
     @functools.cached_property
     def comparison(self) -> str:
         """Shared by the runs that differ only in method and seed, and so can be paired."""
-        return _digest([self.kind, self.dataset, self.checksum, self.settings])
+        return digest([self.kind, self.dataset, self.checksum, self.settings])
 
     def __str__(self) -> str:
         return f"{self.dataset}, {self.method}, seed {self.seed}"
@@ -81,7 +81,7 @@ class Record:
     def to_json(self) -> str:
         fields = dataclasses.asdict(self)
         flat = {"format_version": FORMAT_VERSION, **fields.pop("run"), **fields.pop("result")}
-        return json.dumps(_plain(flat | fields), separators=(",", ":"), allow_nan=False)
+        return json.dumps(plain(flat | fields), separators=(",", ":"), allow_nan=False)
 
     @classmethod
     def from_json(cls, line: str | bytes) -> "Record":
@@ -115,22 +115,23 @@ def _built(cls: Any, flat: dict[str, Any]) -> Any:
     return cls(**{each.name: flat[each.name] for each in dataclasses.fields(cls)})
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Turn NumPy values into Python's, and NaN, which JSON lacks, into null."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return value
 
 
-def _digest(value: Any) -> str:
+def digest(value: Any) -> str:
+    """A name for `value` that is the same in every process."""
     # JSON's 1 and 1.0 are one number, and a suite file may spell a setting either way.
-    canonical = json.loads(json.dumps(_plain(value)), parse_float=_whole_if_exact)
+    canonical = json.loads(json.dumps(plain(value)), parse_float=_whole_if_exact)
     return hashlib.sha256(json.dumps(canonical, sort_keys=True).encode()).hexdigest()[:20]
 
 

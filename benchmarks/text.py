@@ -1,7 +1,8 @@
 """Words and numbers for people."""
 
+import difflib
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 # Controls, lone surrogates, line and paragraph separators.
 _INVISIBLE = {"Cc", "Cs", "Zl", "Zp"}
@@ -34,6 +35,12 @@ def listed(items: Sequence[str]) -> str:
 def counted(number: int, noun: str, plural: str = "") -> str:
     """`1 seed`, `1,000 seeds`."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A question to append to an error, if a known name is near `name`."""
+    near = difflib.get_close_matches(name.lower(), list(known), n=1)
+    return f" Did you mean {near[0]}?" if near else ""
 
 
 def p_value(p: float) -> str:

@@ -5,14 +5,13 @@ DIR/report.html and DIR/results.csv are then rebuilt from all of the folder's re
 """
 
 import argparse
-import difflib
 import re
 from pathlib import Path
 from typing import Any
 
-from .. import terminal
 from ..experiments.fragments.methods import DEFAULT_METHODS, METHODS
 from ..experiments.fragments.settings import IMAGE_NETWORKS
+from ..text import did_you_mean
 from . import options
 
 DEMO = ("ionosphere", "pima", "wdbc")
@@ -26,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out",
         type=Path,
-        default=Path("keras-shift-results"),
+        default=options.RESULTS,
         metavar="DIR",
         help="the results folder (default: %(default)s)",
     )
@@ -60,12 +59,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     sources = [options.load(name, arguments) for name in arguments.data or DEMO]
 
-    from ..execution import Job, execute
+    from ..execution import Job
     from ..experiments import shift
     from ..experiments.fragments import kind as fragments
     from ..folder import Folder
     from ..hardware import Hardware
-    from ..report import build
+    from ..session import run_and_report
 
     hardware = Hardware.find(arguments.strategy)
     jobs: list[Job] = []
@@ -81,18 +80,7 @@ def run(arguments: argparse.Namespace) -> int:
         )
         jobs += fragments.jobs(source, settings, arguments.methods, range(arguments.seeds))
         jobs.append(shift.job(source, settings))
-
-    folder = Folder(arguments.out)
-    if hardware.is_chief:
-        folder.create()
-    failures = execute(jobs, folder, hardware)
-    if hardware.is_chief:
-        records = build.write(folder)
-        asked = {job.run.id for job in jobs}
-        terminal.show_report(build.sections([each for each in records if each.run.id in asked]))
-        terminal.say(f"Report: {folder.path / build.PAGE}")
-    hardware.wait_for_all()
-    return 1 if failures else 0
+    return run_and_report(jobs, Folder(arguments.out), hardware)
 
 
 def _methods(text: str) -> list[str]:
@@ -102,8 +90,7 @@ def _methods(text: str) -> list[str]:
         return [name for name in METHODS if name not in already_reported]
     for name in names:
         if name not in METHODS:
-            close = difflib.get_close_matches(name, METHODS, n=1)
-            hint = f" Did you mean {close[0]}?" if close else ""
+            hint = did_you_mean(name, METHODS)
             raise argparse.ArgumentTypeError(
                 f"there is no method {name!r}.{hint} The methods are {', '.join(METHODS)}."
             )

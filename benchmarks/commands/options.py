@@ -13,6 +13,7 @@ from ..errors import InputError, users_input
 from ..experiments.fragments.settings import SPLITS, Settings
 from ..hardware import STRATEGIES
 
+RESULTS = Path("keras-shift-results")
 DATA_HELP = "a table, KEEL or .npz file, or the name of a KEEL set or of an image dataset"
 
 # Each is passed to `ks.data.load` under its own name.

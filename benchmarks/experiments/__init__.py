@@ -6,11 +6,14 @@ report can be built without TensorFlow.
 """
 
 import importlib
-from collections.abc import Sequence
-from typing import Any, Protocol, cast
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from ..records import Record
-from ..report.blocks import Section
+if TYPE_CHECKING:
+    from ..execution import Job
+    from ..records import Record
+    from ..report.blocks import Section
+    from ..suites.context import Context
 
 # A record's kind → its module in this package, in the order of the report.
 KINDS = {
@@ -20,10 +23,16 @@ KINDS = {
 
 
 class Kind(Protocol):
-    def sections(self, records: Sequence[Record]) -> list[Section]:
-        """What the report says about these successful runs."""
+    Entry: Any
+    """The keys of its `[[experiment]]` in a suite: a subclass of `suites.entry.Entry`."""
 
-    def columns(self, record: Record) -> dict[str, Any] | None:
+    def jobs(self, entry: Any, dataset: str, context: "Context") -> Iterable["Job"]:
+        """The runs on one of the entry's datasets. This reads data, but trains nothing."""
+
+    def sections(self, records: Sequence["Record"]) -> list["Section"]:
+        """What the report says about these successful runs, which may be only some of a suite's."""
+
+    def columns(self, record: "Record") -> dict[str, Any] | None:
         """More cells for this run's row of `results.csv`, or `None` if it has no row."""
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import jinja2
 
 from ..text import printable
-from .blocks import Figure, Paragraph, Section, Table
+from .blocks import Block, Figure, Paragraph, Section, Table
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,14 @@ class Picture:
 
 def render(name: str, sections: Sequence[Section], pictures: Mapping[Figure, Picture]) -> str:
     """The text of `report.html`, `report.md` or `tables.tex`."""
+    return _template(name).render(sections=sections, pictures=pictures)
+
+
+def markdown(blocks: Sequence[Block], pictures: Mapping[Figure, Picture] | None = None) -> str:
+    return _template("blocks.md").render(blocks=blocks, pictures=pictures).strip()
+
+
+def _template(name: str) -> jinja2.Template:
     escape = _ESCAPES[Path(name).suffix]
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -42,10 +50,10 @@ def render(name: str, sections: Sequence[Section], pictures: Mapping[Figure, Pic
     )
     for kind in (Paragraph, Table):
         environment.tests[kind.__name__.lower()] = kind.__instancecheck__
-    return environment.get_template(f"{name}.jinja").render(sections=sections, pictures=pictures)
+    return environment.get_template(f"{name}.jinja")
 
 
-def _markdown(text: str) -> str:
+def markdown_text(text: str) -> str:
     # An underscore within a word, and a hyphen or a stop within a line, mean nothing.
     text = re.sub(r"[\\`*\[\]<>|#~$&]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
     return re.sub(r"^(\s*\d*)([-+.)])(?=\s|$|-)", r"\1\\\2", text)
@@ -84,4 +92,8 @@ def _is_latin(character: str) -> bool:
     return (base.isascii() and character < "\u0180") or character in "ßæÆøØœŒłŁ°µ£€"
 
 
-_ESCAPES: dict[str, Callable[[str], str]] = {".html": html.escape, ".md": _markdown, ".tex": _latex}
+_ESCAPES: dict[str, Callable[[str], str]] = {
+    ".html": html.escape,
+    ".md": markdown_text,
+    ".tex": _latex,
+}

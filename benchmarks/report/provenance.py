@@ -5,22 +5,27 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from ..records import Record
-from ..text import counted, shortened
+from ..text import counted, listed, shortened
 from .blocks import Block, Paragraph, Section
 
 
 def left_out(records: Sequence[Record], known_kinds: Collection[str]) -> list[Section]:
     """A section on the runs that no table includes, if there are any."""
-    seeds = defaultdict(list)
+    seeds, missing = defaultdict(list), defaultdict(list)
     for record in records:
-        run = record.run
-        if record.status != "ok":
-            cause = shortened(" ".join(record.error.split()), 300)
+        run, cause = record.run, shortened(" ".join(record.error.split()), 300)
+        if record.status == "not run":
+            missing[cause].append(run.dataset)
+        elif record.status != "ok":
             seeds[run.dataset, run.method, f"{record.status}: {cause}"].append(run.seed)
         elif run.kind not in known_kinds:
             cause = f"this release cannot report experiments of kind {run.kind!r}"
             seeds[run.dataset, run.method, cause].append(run.seed)
     blocks = [
+        Paragraph(f"Not run: {listed(list(dict.fromkeys(names)))}. {cause}")
+        for cause, names in missing.items()
+    ]
+    blocks += [
         Paragraph(f"{dataset}, {method}, {counted(len(these), 'seed')}: {cause}")
         for (dataset, method, cause), these in seeds.items()
     ]

@@ -25,7 +25,8 @@ def render(records: Sequence[Record]) -> str:
 
 def _row(record: Record) -> dict[str, Any] | None:
     run, result = record.run, record.result
-    extra = experiments.module(run.kind).columns(record) if run.kind in experiments.KINDS else {}
+    known = run.kind in experiments.KINDS and record.status != "not run"
+    extra = experiments.module(run.kind).columns(record) if known else {}
     if extra is None:
         return None
     accuracy = result.score if result.metric == "accuracy" else None
