@@ -155,7 +155,7 @@ class DIWModel(DistributedModel):
         """Rows are matched within groups: their classes for "hidden", or all together."""
         if self.transform == "loss":
             return 1
-        return max(keras.tree.flatten(self._cache.items["outputs"])[0].shape[-1], 2)
+        return max(keras.tree.flatten(self._signature.outputs)[0].shape[-1], 2)
 
     def _groups(self, y: Any) -> tf.Tensor:
         y = keras.tree.flatten(y)[0]
@@ -209,7 +209,7 @@ class DIWModel(DistributedModel):
         return replace(fragment, x={"inputs": fragment.x, _ROW: np.arange(fragment.rows)})
 
     def _require_classifier(self, fragment: Fragment, target: ArrayFragment) -> None:
-        outputs = keras.tree.flatten(self._cache.items["outputs"])
+        outputs = keras.tree.flatten(self._signature.outputs)
         held = [part.y for part in (fragment, target) if isinstance(part, ArrayFragment)]
         if not (
             head_layers(self.network)
