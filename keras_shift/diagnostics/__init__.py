@@ -1,16 +1,24 @@
 """Find out whether data has shifted, and how a network's features respond."""
 
 from .divergence import kl_matrix, plot_kl_matrix
+from .normalized_features import FeatureStatistics, feature_statistics, plot_feature_statistics
 from .permutation import FeatureShift, ShiftTest, shift_test
+from .probe import InvarianceProbe, plot_invariance, probe_invariance
 from .shift_report import ClassShareTest, ShiftReport, diagnose_shift
 
 __all__ = [
     "ClassShareTest",
     "FeatureShift",
+    "FeatureStatistics",
+    "InvarianceProbe",
     "ShiftReport",
     "ShiftTest",
     "diagnose_shift",
+    "feature_statistics",
     "kl_matrix",
+    "plot_feature_statistics",
+    "plot_invariance",
     "plot_kl_matrix",
+    "probe_invariance",
     "shift_test",
 ]
