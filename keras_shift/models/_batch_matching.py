@@ -8,8 +8,10 @@ import tensorflow as tf
 
 RANK = 16
 BOUND = 50.0
-# On a line, while γ · range² is at most this, `RANK` features give the kernel to about 1e-9.
-_WIDEST = 16.0
+# The limits of γ · range² for losses. At the lower, matching still outweighs the ridge for the
+# losses' mean. Up to the upper, `RANK` features give the kernel to about 1e-9.
+_SPANS = 0.01, 16.0
+_QUANTILE_ROWS = 256  # the gaps take quadratic time and memory
 _GAP = 1e-12  # the mean of slack · dual at which the solver stops
 _MOST_STEPS = 50
 
@@ -17,18 +19,20 @@ _MOST_STEPS = 50
 def loss_gamma(losses: tf.Tensor, counted: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
     """The 1% quantile of the non-zero gaps between the source's losses, as the kernel's γ.
 
-    That rule narrows the kernel as losses grow, until it links no two rows. `_WIDEST` stops it.
+    That rule depends on the loss's units. Large losses narrow the kernel until it links no two
+    rows, and small ones widen it until it tells none apart, so γ · range² is kept within `_SPANS`.
 
     Args:
         losses: The source's losses, then the target's.
         counted: Which of them take part.
         rows: The number of source losses.
     """
+    rows = tf.minimum(rows, _QUANTILE_ROWS)
     gaps = tf.cast(losses[:rows, None] - losses[:rows], tf.float32)
     usable = (gaps > 0) & counted[:rows, None] & counted[:rows]
     negated = tf.reshape(tf.where(usable, -gaps, -tf.float32.max), [-1])
-    size = tf.size(negated)
-    smallest = -tf.math.top_k(negated, tf.minimum(size // 200 + 2, size)).values
+    negated = tf.concat([negated, [-tf.float32.max] * 2], axis=0)  # XLA compiles empty batches too
+    smallest = -tf.math.top_k(negated, tf.size(negated) // 200 + 2).values
     pairs = tf.reduce_sum(tf.cast(usable, tf.float64))
     position = tf.maximum(pairs - 1, 0) / 100
     around = tf.cast(tf.stack([tf.floor(position), tf.math.ceil(position)]), tf.int32)
@@ -36,7 +40,9 @@ def loss_gamma(losses: tf.Tensor, counted: tf.Tensor, rows: tf.Tensor) -> tf.Ten
     quantile = low + (high - low) * (position - tf.floor(position))
 
     seen = tf.where(counted, losses, losses[-1])
-    return tf.minimum(quantile, _WIDEST / tf.square(tf.reduce_max(seen) - tf.reduce_min(seen)))
+    rounding = 1e-3 * tf.reduce_max(tf.abs(seen)) + 1e-30  # is not to be matched
+    square = tf.square(tf.maximum(tf.reduce_max(seen) - tf.reduce_min(seen), rounding))
+    return tf.clip_by_value(quantile, _SPANS[0] / square, _SPANS[1] / square)
 
 
 def spread_gamma(points: tf.Tensor, groups: tf.Tensor) -> tf.Tensor:
@@ -150,8 +156,10 @@ def _interior_point(
         def towards(aim: tf.Tensor) -> tuple:  # `aim` is for slack · dual
             push = tf.reduce_sum(sides * aim / slack, axis=0)
             step = give * (push[:n] + tf.linalg.matvec(groups, push[n:]) - gradient)
-            step -= give * to_points(tf.reduce_sum(inverse * to_groups(step)[:, None, :], axis=2))
-            sums = tf.reduce_sum(groups * step[:, None], axis=0)
+            forces = tf.reduce_sum(inverse * to_groups(step)[:, None, :], axis=2)
+            step -= give * to_points(forces)
+            # Adding up `step` would give rounding noise where a group's sum is at its limit.
+            sums = forces[:, RANK] / both[n:]
             slack_step = sides * tf.concat([step, sums], axis=0)
             dual_step = aim / slack - dual - stiffness * slack_step
             steepest = -tf.reduce_min(tf.minimum(slack_step / slack, dual_step / dual))

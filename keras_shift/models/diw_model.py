@@ -257,6 +257,8 @@ class DIWModel(DistributedModel):
     def load_own_variables(self, store: Any) -> None:
         values = {key: np.asarray(store[key]) for key in store.keys()}  # noqa: SIM118
         self._loaded_row_weights = values.pop("row_weights", None)
+        if self._state is not None:
+            self._state.rows = None
         super().load_own_variables(values)
 
 

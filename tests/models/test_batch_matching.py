@@ -39,14 +39,15 @@ def noisy_losses(rng, rows, wrong):
     return np.where(rng.random(rows) < wrong, rng.gamma(9, 0.6, rows), rng.gamma(0.7, 0.5, rows))
 
 
-@pytest.mark.parametrize("rows", [2, 7, 32, 256])
+@pytest.mark.parametrize("rows", [2, 7, 32, 256, 300])
 def test_the_authors_program_is_solved(rows):
     rng = np.random.default_rng(rows)
     for _ in range(3):
         source, target = noisy_losses(rng, rows, 0.4), noisy_losses(rng, 100, 0)
         weights, gamma = (value.numpy() for value in match_losses(source, target))
-        widest = 16 / np.ptp(np.append(source, target)) ** 2
-        assert gamma == pytest.approx(min(np.quantile(pdist(source[:, None]), 0.01), widest))
+        limits = np.array([0.01, 16]) / np.ptp(np.append(source, target)) ** 2
+        quantile = np.quantile(pdist(source[:256, None]), 0.01)
+        assert gamma == pytest.approx(np.clip(quantile, *limits))
         np.testing.assert_allclose(weights, reference(source, target, gamma, 1e-5), atol=2e-3)
 
 
@@ -62,6 +63,18 @@ def test_each_limit_holds_where_it_binds(limit):
     np.testing.assert_allclose(weights, reference(source, target, gamma, 1e-5), atol=2e-3)
 
 
+def test_odd_batches_are_solved_in_any_units():
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        unit = 10 ** rng.uniform(-6, 4)
+        source, target = (
+            unit * rng.gamma(rng.choice([0.2, 1, 30]), 1, rng.choice(sizes))
+            for sizes in ([2, 3, 8, 32, 100], [1, 5, 50])
+        )
+        weights, gamma = (value.numpy() for value in match_losses(source, target))
+        np.testing.assert_allclose(weights, reference(source, target, gamma, 1e-5), atol=1e-2)
+
+
 @pytest.mark.parametrize(
     ("source", "target"),
     [([3.0], [1.0, 2.0]), ([0.0] * 5, [0.0] * 3), ([1, 1, 1, 2], [2, 1, 1, 1])],
@@ -72,8 +85,13 @@ def test_a_lone_row_and_equal_batches_get_equal_weights(source, target):
     )
 
 
-def test_tied_and_huge_losses_are_still_told_apart():
-    for high in (5.0, 1e6):
+def test_losses_that_differ_by_rounding_get_equal_weights():
+    source = 0.7 + 1e-8 * np.arange(10)
+    np.testing.assert_allclose(match_losses(source, source[:3])[0], 1, atol=1e-2)
+
+
+def test_tied_tiny_and_huge_losses_are_still_told_apart():
+    for high in (1e-6, 5.0, 1e6):
         weights = match_losses(np.repeat([0.0, high], 10), np.zeros(8))[0]
         np.testing.assert_allclose(weights, np.repeat([2, 0], 10), atol=1e-3)
 

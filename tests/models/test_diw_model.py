@@ -121,6 +121,33 @@ def test_a_saved_model_goes_on_as_an_unsaved_one_and_holds_no_target_rows(model,
     assert_same(loaded, model, atol=1e-6)
 
 
+def test_loaded_weights_bring_their_row_weights(model, tmp_path):
+    model.fit_fragments([noisy(65)[:2]], 2, target_data=TARGET, verbose=0)
+    saved = model.row_weights
+    model.save_weights(tmp_path / "diw.weights.h5")
+    model.fit_fragments([noisy(27)[:2]], target_data=TARGET, verbose=0)
+    model.load_weights(tmp_path / "diw.weights.h5")
+    np.testing.assert_array_equal(model.row_weights, saved)
+
+
+def test_outliers_of_a_regression_in_small_units_are_ignored():
+    x = np.ones((40, 1))
+    y = 1e-3 * (np.random.default_rng(0).normal(0, 0.1, 40) + np.repeat([0, 5], [30, 10]))
+    net = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, kernel_initializer="zeros")])
+    model = compiled(net, 0.25, "mse", True, warmup_epochs=0)  # one step to the weighted mean
+    model.fit(x, y, batch_size=40, target_data=(x[:20], y[:20]), verbose=0)
+    assert abs(float(net(x)[0, 0])) < 0.05 * y.mean()
+
+
+def test_training_that_diverges_is_undone_with_the_usual_advice():
+    x, _ = rows(8)
+    model = compiled(network(keras.layers.Dense(2)), 1e38, "mse", True, warmup_epochs=0)
+    before = model.network.get_weights()
+    with pytest.raises(ValueError, match="lower the learning rate"):
+        model.fit(x, 1e9 * x[:, :2], 2, target_data=(x, x[:, :2]), verbose=0)
+    np.testing.assert_array_equal(model.network.get_weights()[0], before[0])
+
+
 def test_options_survive_the_config():
     options = {"transform": "hidden", "warmup_epochs": 3, "ridge": 2.0, "target_batch_size": 7}
     copy = ks.DIWModel.from_config(ks.DIWModel(network(), seed=5, **options).get_config())
@@ -129,21 +156,32 @@ def test_options_survive_the_config():
 
 @pytest.mark.parametrize("transform", ["loss", "hidden"])
 def test_two_replicas_give_the_weights_of_one(transform, mirrored):
-    """65 rows end in a batch of one, which leaves a replica without rows."""
+    """Two of these end in a batch of one row, which leaves a replica without any."""
     with mirrored.scope():
         two = compiled(transform=transform)
     one = compiled(transform=transform)
-    for count in (65, 27):
+    for count, batch_size in ((65, 32), (27, 32), (27, 13)):
         x, y, _ = noisy(count)
         options = {"sample_weight": 1 + x[:, 1] ** 2, "validation_data": TARGET, "shuffle": False}
+        options["batch_size"] = batch_size
         expected, found = (
             each.fit(x, y, epochs=2, target_data=TARGET, verbose=0, **options).history
             for each in (one, two)
         )
-        assert one.row_weights.std() > 0.3
+        assert one.row_weights.std() > 0.2
         assert_same(one, two)
         for name in ("loss", "val_loss"):
             np.testing.assert_allclose(found[name], expected[name], atol=1e-4)
+
+
+def test_fragments_on_two_replicas_and_a_file_that_loads_on_one(model, mirrored, tmp_path):
+    with mirrored.scope():
+        two = compiled()
+    for each in (model, two):
+        each.fit_fragments([noisy(65)[:2], noisy(27)[:2]], 2, target_data=rows(1), verbose=0)
+    two.save(tmp_path / "two.keras")
+    assert model.row_weights.std() > 0.2
+    assert_same(keras.saving.load_model(tmp_path / "two.keras"), model)
 
 
 class Subclassed(keras.Model):
@@ -186,7 +224,7 @@ def test_both_batches_are_matched_without_dropout_and_the_target_moves_no_statis
 
 
 def test_named_inputs_and_outputs_of_different_ranks():
-    inputs = {"series": keras.Input((2, 3, 1))}
+    inputs = {"series": keras.Input((2, 3, 1), name="series")}
     flat = keras.layers.Flatten()(inputs["series"])
     outputs = {"map": keras.layers.Dense(1)(inputs["series"]), "sum": keras.layers.Dense(1)(flat)}
     net = keras.Model(inputs, outputs)
@@ -205,15 +243,20 @@ def test_named_inputs_and_outputs_of_different_ranks():
     assert history.history["loss"] == pytest.approx([1], abs=1e-2)
 
 
-@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
-def test_mixed_precision_finds_the_wrong_labels_too(policy):
+@pytest.mark.parametrize(("policy", "replicas"), [("mixed_float16", 2), ("mixed_bfloat16", 1)])
+def test_mixed_precision_learns_as_float32_does(model, mirrored, policy, replicas):
     x, y, wrong = noisy(300)
-    model = compiled(network(dtype=policy))
-    model.fit_fragments([(x, y)], 5, target_data=TARGET, verbose=0)
-    assert roc_auc_score(wrong, -model.row_weights) > 0.93
+    with (mirrored if replicas == 2 else tf.distribute.get_strategy()).scope():
+        mixed = compiled(network(dtype=policy))
+    for each in (model, mixed):
+        each.fit_fragments([(x, y)], 5, target_data=TARGET, verbose=0)
+    assert roc_auc_score(wrong, -mixed.row_weights) > 0.93
+    assert np.corrcoef(mixed.row_weights, model.row_weights)[0, 1] > 0.95
+    np.testing.assert_allclose(mixed.network(x), model.network(x), atol=0.1)
 
 
 def test_xla_gives_the_same_weights(model):
+    """The loop compiles a step for the last batch even where, as here, that has no rows."""
     fast = compiled()
     fast.compile(keras.optimizers.SGD(0.5), LOSS, jit_compile=True)
     for each in (model, fast):
