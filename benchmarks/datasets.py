@@ -3,11 +3,15 @@
 import hashlib
 import json
 import os
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from . import terminal
+from .errors import users_input
 
 if TYPE_CHECKING:
     from keras_shift.data import Dataset
@@ -26,6 +30,19 @@ class Source:
     dataset: "Dataset"
     checksum: str
     embedded: bool = False
+
+    @classmethod
+    def load(cls, name: str, **options: Any) -> "Source":
+        """Call `ks.data.load`, and tell the user what the reader decided."""
+        import keras_shift as ks
+
+        with users_input(), warnings.catch_warnings():
+            warnings.simplefilter("ignore", ks.data.DataWarning)
+            dataset = ks.data.load(name, **options)
+        for note in dataset.notes:
+            terminal.note(f"{dataset.name}: {note}")
+        embedded = name.strip().lower() in ks.data.keel_names() and not Path(name).is_file()
+        return cls.of(dataset, embedded=embedded)
 
     @classmethod
     def of(cls, dataset: "Dataset", *, embedded: bool = False) -> "Source":

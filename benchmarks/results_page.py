@@ -33,12 +33,11 @@ class _Findings:
 
     def tables(self, title: str = "") -> str:
         parts = []
-        sections = self._titled(title)
+        sections = [section for section in self._titled(title) if section.words()]
         for section in sections:
-            shown = [b for b in section.blocks if not isinstance(b, Figure) and b.essential]
-            if shown:
-                heading = [f"### {formats.markdown_text(section.title)}"] * (len(sections) > 1)
-                parts += [*heading, formats.markdown(shown)]
+            if len(sections) > 1:
+                parts.append(f"### {formats.markdown_text(section.title)}")
+            parts.append(formats.markdown(section.words()))
         return "\n\n".join(parts)
 
     def figure(self, name: str, title: str = "") -> str:

@@ -16,7 +16,7 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
-from .report.blocks import Figure, Paragraph, Section, Table
+from .report.blocks import Paragraph, Section, Table
 from .text import printable
 
 Item = TypeVar("Item")
@@ -88,11 +88,12 @@ def show_report(sections: Sequence[Section]) -> None:
 
 def show(sections: Iterable[Section], *, everything: bool) -> None:
     for section in sections:
+        blocks = section.words(everything=everything)
+        if not blocks:
+            continue
         say(section.title, "bold underline")
         after_table = False
-        for block in section.blocks:
-            if isinstance(block, Figure) or not (everything or block.essential):
-                continue
+        for block in blocks:
             if isinstance(block, Table) or after_table:
                 say("")
             after_table = isinstance(block, Table)
@@ -123,4 +124,5 @@ def _text(text: str, style: str = "") -> Text:
     encoding = sys.stdout.encoding or "utf-8"
     if not encoding.lower().startswith("utf"):
         text = text.replace("±", "+/-").replace("²", "^2").replace("…", "...")
+        text = text.replace("³", "^3").replace("−", "-").replace("λ", "lambda")
     return Text(printable(text).encode(encoding, "backslashreplace").decode(encoding), style)

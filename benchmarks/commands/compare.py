@@ -5,13 +5,11 @@ DIR/report.html and DIR/results.csv are then rebuilt from all of the folder's re
 """
 
 import argparse
-import re
 from pathlib import Path
 from typing import Any
 
-from ..experiments.fragments.methods import DEFAULT_METHODS, METHODS
-from ..experiments.fragments.settings import IMAGE_NETWORKS
-from ..text import did_you_mean
+from ..experiments.fragments.methods import DEFAULT_METHODS, METHODS, check_methods
+from ..experiments.fragments.settings import IMAGE_NETWORKS, network_named
 from . import options
 
 DEMO = ("ionosphere", "pima", "wdbc")
@@ -61,12 +59,13 @@ def run(arguments: argparse.Namespace) -> int:
 
     from ..execution import Job
     from ..experiments import shift
-    from ..experiments.fragments import kind as fragments
+    from ..experiments.fragments import runs
     from ..folder import Folder
     from ..hardware import Hardware
     from ..session import run_and_report
 
     hardware = Hardware.find(arguments.strategy)
+    variants = runs.as_defined(arguments.methods)
     jobs: list[Job] = []
     for source in sources:
         settings = options.settings(
@@ -78,7 +77,7 @@ def run(arguments: argparse.Namespace) -> int:
             learning_rate=arguments.learning_rate,
             precision=arguments.mixed_precision,
         )
-        jobs += fragments.jobs(source, settings, arguments.methods, range(arguments.seeds))
+        jobs += runs.jobs("fragments", source, [settings], variants, arguments.seeds)
         jobs.append(shift.job(source, settings))
     return run_and_report(jobs, Folder(arguments.out), hardware)
 
@@ -88,20 +87,15 @@ def _methods(text: str) -> list[str]:
     if names == ["all"]:
         already_reported = {method.beside for method in METHODS.values()}
         return [name for name in METHODS if name not in already_reported]
-    for name in names:
-        if name not in METHODS:
-            hint = did_you_mean(name, METHODS)
-            raise argparse.ArgumentTypeError(
-                f"there is no method {name!r}.{hint} The methods are {', '.join(METHODS)}."
-            )
+    try:
+        check_methods(names)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
     return list(dict.fromkeys(names))
 
 
 def _network(text: str) -> str:
-    name = text.lower().replace(",", "-")
-    if name in ("linear", *IMAGE_NETWORKS) or re.fullmatch(r"[1-9][0-9]*(-[1-9][0-9]*)*", name):
-        return name
-    raise argparse.ArgumentTypeError(
-        f"expected hidden widths such as 100-100, or one of linear, {', '.join(IMAGE_NETWORKS)}; "
-        f"received {text!r}"
-    )
+    try:
+        return network_named(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error

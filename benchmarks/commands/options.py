@@ -2,14 +2,13 @@
 
 import argparse
 import math
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .. import startup, terminal
+from .. import startup
 from ..datasets import Source
-from ..errors import InputError, users_input
+from ..errors import InputError
 from ..experiments.fragments.settings import SPLITS, Settings
 from ..hardware import STRATEGIES
 
@@ -90,18 +89,10 @@ def add_hardware(parser: argparse.ArgumentParser) -> None:
 
 
 def load(name: str, arguments: argparse.Namespace) -> Source:
-    """Read a dataset as the flags say, and tell the user what the reader decided."""
+    """Read a dataset as the flags say."""
     startup.import_library()
-    import keras_shift as ks
-
     given = {key: value for key in _READING if (value := getattr(arguments, key)) is not None}
-    with users_input(), warnings.catch_warnings():
-        warnings.simplefilter("ignore", ks.data.DataWarning)
-        dataset = ks.data.load(name, **given)
-    for note in dataset.notes:
-        terminal.note(f"{dataset.name}: {note}")
-    embedded = name.strip().lower() in ks.data.keel_names() and not Path(name).is_file()
-    return Source.of(dataset, embedded=embedded)
+    return Source.load(name, **given)
 
 
 def settings(source: Source, arguments: argparse.Namespace, **others: Any) -> Settings:

@@ -18,7 +18,11 @@ if TYPE_CHECKING:
 # A record's kind → its module in this package, in the order of the report.
 KINDS = {
     "fragments": "fragments.kind",
+    "batchwise": "fragments.batchwise",
+    "foldwise": "fragments.foldwise",
+    "ranking": "fragments.ranking",
     "shift": "shift",
+    "label-noise": "label_noise.kind",
 }
 
 

@@ -15,7 +15,7 @@ from ..records import Record, Result, Run
 from ..report.blocks import Block, Figure, Paragraph, Section, Table
 from ..text import p_value, shortened
 from .fragments.settings import MOST_FRAGMENTS, Settings
-from .fragments.task import cut
+from .fragments.task import selection
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -42,7 +42,8 @@ def measure(source: Source, settings: Settings) -> dict[str, Any]:
     dataset = source.dataset
     if not 2 <= settings.fragments <= MOST_FRAGMENTS:
         raise ValueError(f"shift is measured between 2 to {MOST_FRAGMENTS} fragments only.")
-    fragments = cut(dataset, settings.split, settings.fragments, settings.rows, seed=0)
+    kept = selection(dataset, settings.rows)
+    fragments = ks.data.fragment(kept, settings.split, settings.fragments)
     labelled = dataset.task == "classification" and fragments[0].y.ndim == 1
     found = ks.diagnostics.diagnose_shift(
         fragments if labelled else [each.x for each in fragments],

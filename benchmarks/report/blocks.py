@@ -47,3 +47,7 @@ class Section:
     title: str
     blocks: Sequence[Block]
     dataset: str = ""
+
+    def words(self, *, everything: bool = False) -> list[Paragraph | Table]:
+        """The essential blocks, or all of them, without the figures."""
+        return [b for b in self.blocks if not isinstance(b, Figure) and (everything or b.essential)]

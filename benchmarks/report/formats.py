@@ -75,6 +75,8 @@ _LATEX = {
     "³": r"\textsuperscript{3}",
     "…": r"\ldots{}",
     "–": "--",
+    "−": "$-$",
+    "λ": r"$\lambda$",
 }
 
 

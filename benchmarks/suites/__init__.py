@@ -98,9 +98,9 @@ def _at_scale(table: dict[str, Any], scale: str) -> dict[str, Any] | None:
 
 
 def _entry_class(kind: object) -> type[Entry]:
-    if kind not in list(experiments.KINDS):
+    kinds = [name for name in experiments.KINDS if name != "shift"]  # `compare` alone plans those
+    if kind not in kinds:
         raise ValueError(
-            f"kind must be one of {', '.join(experiments.KINDS)}, not {kind!r}."
-            + did_you_mean(str(kind), experiments.KINDS)
+            f"kind must be one of {', '.join(kinds)}, not {kind!r}.{did_you_mean(str(kind), kinds)}"
         )
     return experiments.module(str(kind)).Entry

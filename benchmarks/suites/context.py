@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from .. import datasets
 from ..datasets import Source
-from ..errors import users_input
+from ..errors import InputError, users_input
 from . import made_up
 from .cache import ModelCache
 
@@ -33,6 +34,17 @@ class Context:
     made_up: bool = False
     precision: str = "float32"
     _images: dict[tuple[str, int | None], Source] = field(default_factory=dict, repr=False)
+
+    def dataset(self, name: str, /, **options: Any) -> Source:
+        """An image dataset, a KEEL set, or a file that is read with `ks.data.load`'s `options`."""
+        import keras_shift as ks
+
+        if name.partition("/")[0] in ks.data.IMAGE_NAMES and not Path(name).suffix:
+            return self.images(name)
+        try:
+            return Source.load(str(self.path(name)) if Path(name).suffix else name, **options)
+        except TypeError as error:
+            raise InputError(f"load must hold arguments of ks.data.load: {error}") from error
 
     def images(self, name: str, size: int | None = None) -> Source:
         """One of `ks.data.IMAGE_NAMES`, as uint8. Raises `MissingDataError`."""

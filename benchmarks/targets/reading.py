@@ -4,7 +4,7 @@
 
 Each file has ten numeric columns, a nominal one, a date for `by` and a label. Each is read in a
 fresh process, after a tiny file of the same format, so that imports count for neither figure.
-Memory is the rise of the peak resident size.
+Time is CPU time, and memory is the rise of the peak resident size.
 """
 
 import argparse
@@ -66,13 +66,13 @@ def write(kind: str, rows: int, path: Path) -> None:
 
 
 def read(tiny: Path, path: Path, rows: int) -> tuple[float, float]:
-    """The seconds and megabytes that loading `path` takes."""
+    """The CPU seconds and megabytes that loading `path` takes."""
     from keras_shift.data import load
 
     load(tiny, "label", "month")
-    before, start = peak_megabytes(), time.perf_counter()
+    before, start = peak_megabytes(), time.process_time()
     dataset = load(path, "label", "month")
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     if len(dataset.x) != rows:
         raise RuntimeError(f"{path} gave {len(dataset.x)} rows, not {rows}.")
     return seconds, peak_megabytes() - before
@@ -85,7 +85,9 @@ def peak_megabytes() -> float:
 
 def apart(function: Callable[..., Any], *arguments: object) -> Any:
     """Calls a function in a process of its own, whose peak memory tells of that call alone."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["keras_shift.data"])  # imported once, for all the processes
+    with ProcessPoolExecutor(1, context) as pool:
         return pool.submit(function, *arguments).result()
 
 

@@ -25,6 +25,12 @@ def command(capsys, tmp_path, monkeypatch):
     return run
 
 
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing takes longer than these runs do."""
+    monkeypatch.setattr("benchmarks.report.plotting.png", lambda _: b"")
+
+
 @pytest.fixture(scope="session")
 def results():
     """Read a folder's results.csv."""
@@ -59,9 +65,12 @@ def record():
             "split": "column",
             "fragments": len(names),
             "rows": None,
+            "test_rows": None,
+            "corruption": 0,
             "validation_share": 0.06,
             "test_share": 0.24,
             "network": "4",
+            "batch_normalization": False,
             "epochs": 1,
             "batch_size": 32,
             "learning_rate": 0.001,

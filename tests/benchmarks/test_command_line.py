@@ -25,6 +25,7 @@ for arguments in (["--help"], ["compare", "--help"]):
     with contextlib.suppress(SystemExit):
         main(arguments)
 assert main(["compare", "--methods", "none"]) == 2
+assert main(["run", "none"]) == 2
 assert "matplotlib" not in sys.modules
 assert main(["report", {str(tmp_path)!r}]) == 0
 assert not {{"tensorflow", "keras"}} & set(sys.modules)
@@ -72,6 +73,7 @@ def test_the_flags_and_the_manual_keep_up_with_the_library(capsys):
         ("compare constant.npz", "same label"),
         ("describe ragged.csv", "line 3"),
         ("describe pima --heat-map absent/map.png", "Cannot write"),
+        ("run kel", "Did you mean keel?"),
         ("report absent", "no records"),
     ],
 )

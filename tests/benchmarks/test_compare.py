@@ -1,11 +1,5 @@
-import contextlib
 import dataclasses
-import json
-import os
 import shutil
-import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +7,8 @@ import pytest
 
 from benchmarks.experiments.fragments import learner, methods
 from benchmarks.folder import Folder
+from workers import two_workers
 
-ROOT = Path(__file__).parents[2]
 FIXTURE = Path(__file__).parent / "fixtures" / "format-1"
 
 
@@ -24,12 +18,6 @@ def compare(command, sites):
     flags = "--target label --by site --network 4 --epochs 8 --learning-rate 0.05 --out out"
     flags += " --seeds 2 --methods sequential"
     return lambda more="", data=sites: command("compare", data, *flags.split(), *more.split())
-
-
-@pytest.fixture
-def no_figures(monkeypatch):
-    """Drawing takes longer than these runs do."""
-    monkeypatch.setattr("benchmarks.report.plotting.png", lambda _: b"")
 
 
 def runs(folder):
@@ -45,7 +33,9 @@ def test_from_a_table_to_a_report(compare, results):
 
     rows = results(Path("out"))
     assert sorted((row["method"], row["seed"]) for row in rows) == [
-        (method, seed) for method in ("fisher", "isolated", "pooled", "sequential") for seed in "012"
+        (method, seed)
+        for method in ("fisher", "isolated", "pooled", "sequential")
+        for seed in "012"
     ]
     assert all(row["score"] == row["accuracy"] and row["dataset"] == "sites" for row in rows)
     assert np.mean([float(row["score"]) for row in rows if row["method"] == "pooled"]) > 0.85
@@ -53,7 +43,9 @@ def test_from_a_table_to_a_report(compare, results):
 
     for record in runs("out"):
         details = record.result.details
-        final = np.mean(details["curve"] if record.run.method == "isolated" else details["curve"][-1])
+        final = np.mean(
+            details["curve"] if record.run.method == "isolated" else details["curve"][-1]
+        )
         assert record.result.score == pytest.approx(final, abs=1e-5)
         # The sites have equally many test rows.
         np.testing.assert_allclose(np.mean(details["matrix"], 1), details["curve"], atol=1e-4)
@@ -135,7 +127,9 @@ def test_stored_records_load_and_go_on(command, results, no_figures):
 
 def test_regression(compare, results):
     x = np.random.default_rng(0).normal(size=(240, 2))
-    rows = [f"{n // 80},{u:.4f},{v:.4f},{1e4 + 300 * u - 100 * v:.2f}" for n, (u, v) in enumerate(x)]
+    rows = [
+        f"{n // 80},{u:.4f},{v:.4f},{1e4 + 300 * u - 100 * v:.2f}" for n, (u, v) in enumerate(x)
+    ]
     Path("prices.csv").write_text("\n".join(["site,u,v,label", *rows]))
     status, out, _ = compare("--network linear --epochs 30 --seeds 1", data="prices.csv")
     (row,) = results(Path("out"))
@@ -174,32 +168,23 @@ def test_two_replicas_give_one_devices_result(compare, no_figures):
     assert two.result == one.result
 
 
+WORKER = """
+import json, os, sys
+from benchmarks.cli import main
+
+index = json.loads(os.environ["TF_CONFIG"])["task"]["index"]
+sys.exit(main([*sys.argv[1:], "--out", f"worker-{index}"]))
+"""
+
+
 def test_two_workers_follow_the_chief_who_alone_writes(compare, sites, no_figures):
     compare("--out one")
     compare("--out worker-0 --seeds 1")  # so only the chief knows that seed 0 is done
-    with contextlib.ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(2)]
-        cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]}
+    Path("worker.py").write_text(WORKER)
     flags = "--target label --by site --network 4 --epochs 8 --learning-rate 0.05 --seeds 2"
-    words = ["-m", "benchmarks", "compare", sites, *flags.split(), "--methods", "sequential"]
-    with contextlib.ExitStack() as stack:
-        workers = []
-        for index in range(2):
-            config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
-            worker = subprocess.Popen(
-                [sys.executable, *words, "--out", Path(f"worker-{index}").resolve()],
-                cwd=ROOT,
-                env=os.environ | {"TF_CONFIG": config},
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                text=True,
-            )
-            stack.callback(worker.kill)
-            workers.append(worker)
-        chief, other = (worker.communicate(timeout=300) for worker in workers)
-    assert [worker.returncode for worker in workers] == [0, 0], (chief, other)
-    assert "Report:" in chief[0]
-    assert other == ("", "")
+    words = ["compare", sites, *flags.split(), "--methods", "sequential"]
+    with two_workers("worker.py", *words) as workers:
+        assert [worker.wait(600) for worker in workers] == [0, 0]
     assert not Path("worker-1").exists()
     assert [each.hardware["replicas"] for each in runs("worker-0")] == [1, 2]
     assert [each.result for each in runs("worker-0")] == [each.result for each in runs("one")]

@@ -36,7 +36,7 @@ def learner():
     settings = dataclasses.replace(settings, learning_rate=0.05)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(learners, "wants_xla", lambda *_: False)  # quicker to start
-        yield learners.Learner((2,), 2, settings, Hardware.find("single"))
+        yield learners.Learner((2,), 2, settings.recipe, Hardware.find("single"))
 
 
 def flat(network):

@@ -116,7 +116,7 @@ def test_runs_without_a_result_are_listed(command, tmp_path, record, results):
     absent = Record(record(dataset="svhn").run, "not run", error="the data is missing")
     out = command("report", filled(tmp_path, [later, failed, absent])).out
     assert "toy, c3, 1 seed: failed: MemoryError: too large" in out
-    assert "svhn, sequential, 1 seed: not run: the data is missing" in out
+    assert "Not run: svhn. the data is missing" in out
     assert "cannot report experiments of kind 'later'" in out
     assert sorted(row["status"] for row in results(tmp_path)) == ["failed", "not run", "ok"]
 

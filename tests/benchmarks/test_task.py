@@ -7,7 +7,7 @@ from sklearn.metrics import r2_score
 import keras_shift as ks
 from benchmarks.datasets import Source
 from benchmarks.experiments.fragments.settings import Settings
-from benchmarks.experiments.fragments.task import prepare
+from benchmarks.experiments.fragments.task import prepare, selection
 
 
 def task_of(dataset, seed=0, **chosen):
@@ -70,6 +70,28 @@ def test_an_own_test_set_gets_each_fragments_transform():
         alike = [np.array_equal(image, x[0]) for x, _ in task.training.fragments]
         assert alike == [number == owner for number in range(3)]
     assert task_of(images, split="random").test_fragments is None
+
+
+def test_each_fold_is_left_out_of_one_fragment_and_test_rows_of_all():
+    task = task_of(numbered(), split="folds", fragments=4)
+    seen, times = np.unique(
+        np.concatenate([y for _, y in task.training.fragments]), return_counts=True
+    )
+    assert set(times) == {3}
+    assert len(np.unique([*seen, *task.test[1][:, 0], *task.training.validation[1][:, 0]])) == 200
+    assert len(seen) + len(task.test[1]) + len(task.training.validation[1]) == 200
+
+
+def test_subsets_and_corruptions_keep_images_with_their_labels():
+    y = np.arange(200) % 2
+    x = (60 + 120 * y[:, None, None, None] * np.ones((16, 16, 1))).astype("uint8")
+    images = ks.data.Dataset("images", x, y, class_names=("a", "b"), x_test=x, y_test=y)
+    kept = selection(images, 60, 40, corruption=1)
+    for pixels, labels, count in ((kept.x, kept.y, 60), (kept.x_test, kept.y_test, 40)):
+        assert len(pixels) == count
+        assert (pixels.std(axis=(1, 2, 3)) > 0).mean() > 0.2
+        assert np.corrcoef(pixels.mean(axis=(1, 2, 3)), labels)[0, 1] > 0.9
+    assert set(np.unique(images.x)) == {60, 180}
 
 
 def test_the_network_suits_the_data():

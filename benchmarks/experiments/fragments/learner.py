@@ -14,7 +14,7 @@ import tensorflow as tf
 import keras_shift as ks
 
 from ...hardware import Hardware, precision
-from .settings import Settings, hidden_widths
+from .settings import Recipe, hidden_widths
 
 _PREDICTION_BATCH = 512
 
@@ -23,15 +23,15 @@ class Learner:
     """One network, and a compiled model around it for each way of training it."""
 
     def __init__(
-        self, shape: tuple[int, ...], classes: int, settings: Settings, hardware: Hardware
+        self, shape: tuple[int, ...], classes: int, recipe: Recipe, hardware: Hardware
     ) -> None:
         self._shape, self._classes = shape, classes
-        self._settings, self._hardware = settings, hardware
+        self.recipe, self._hardware = recipe, hardware
         self._models: dict[Any, Any] = {}
         self._initial: tuple[int, list[np.ndarray]] | None = None
         self.seed = 0
-        with hardware.strategy.scope(), precision(settings.precision):
-            self.network = build_network(settings.network, shape, classes)
+        with hardware.strategy.scope(), precision(recipe.precision):
+            self.network = build_network(recipe, shape, classes)
         self._forward = tf.function(
             lambda x: tf.cast(self.network(x, training=False), tf.float32),
             input_signature=[tf.TensorSpec((None, *shape))],
@@ -54,7 +54,7 @@ class Learner:
 
     def fit(self, model: Any, fragment: tuple[np.ndarray, ...], **arguments: Any) -> Any:
         """Train on the next fragment, and return its history."""
-        epochs, batch_size = self._settings.epochs, self._settings.batch_size
+        epochs, batch_size = self.recipe.epochs, self.recipe.batch_size
         (history,) = model.fit_fragments(
             [fragment], epochs, batch_size, verbose=0, validation_freq=epochs, **arguments
         )
@@ -63,6 +63,9 @@ class Learner:
     def predict(self, x: np.ndarray) -> np.ndarray:
         starts = range(0, len(x), _PREDICTION_BATCH)
         return np.concatenate([self._forward(x[at : at + _PREDICTION_BATCH]) for at in starts])
+
+    def predict_by_group(self, x: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        return np.asarray(ks.predict_by_group(self.network, x, groups), np.float32)
 
     def row_losses(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         return np.asarray(self._loss(reduction=None)(y, predictions))
@@ -73,19 +76,19 @@ class Learner:
         return keras.losses.MeanSquaredError(**options)
 
     def _compiled(self, model_class: Any, options: dict[str, Any]) -> Any:
-        with self._hardware.strategy.scope(), precision(self._settings.precision):
+        with self._hardware.strategy.scope(), precision(self.recipe.precision):
             model = model_class(self.network, **options)
             model.compile(
-                keras.optimizers.Adam(self._settings.learning_rate),
+                keras.optimizers.Adam(self.recipe.learning_rate),
                 self._loss(),
-                jit_compile=wants_xla(self._settings.network, self._hardware),
+                jit_compile=wants_xla(self.recipe.network, self._hardware),
             )
         return model
 
     def _initial_weights(self) -> list[np.ndarray]:
         if self._initial is None or self._initial[0] != self.seed:
             keras.utils.set_random_seed(self.seed)
-            fresh = build_network(self._settings.network, self._shape, self._classes)
+            fresh = build_network(self.recipe, self._shape, self._classes)
             self._initial = self.seed, fresh.get_weights()
         return self._initial[1]
 
@@ -94,12 +97,13 @@ class Learner:
 shared_learner = functools.lru_cache(maxsize=1)(Learner)
 
 
-def build_network(name: str, shape: tuple[int, ...], classes: int) -> keras.Model:
-    """The network that a `Settings.network` names. Regression has one output."""
-    hidden = hidden_widths(name)
+def build_network(recipe: Recipe, shape: tuple[int, ...], classes: int) -> keras.Model:
+    """A new network. Regression has one output."""
+    options: dict[str, Any] = {"normalization": "batch"} if recipe.batch_normalization else {}
+    hidden = hidden_widths(recipe.network)
     if hidden is None:
-        return getattr(ks.networks, name)(shape, classes or 1)
-    return ks.networks.mlp(shape, classes or 1, hidden=hidden)
+        return getattr(ks.networks, recipe.network)(shape, classes or 1, **options)
+    return ks.networks.mlp(shape, classes or 1, hidden=hidden, **options)
 
 
 def wants_xla(network: str, hardware: Hardware) -> bool | str:

@@ -4,11 +4,14 @@ A method trains the learner's network, and yields after each fragment so that th
 tested. What it yields is a dictionary of numbers worth recording. It never sees test data.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from ...text import did_you_mean
 
 if TYPE_CHECKING:
     from .learner import Learner
@@ -56,8 +59,9 @@ def penalised_as_validated(learner: "Learner", data: "Training") -> Stages:
 
 def weighted(learner: "Learner", data: "Training", estimator: str) -> Stages:
     model = learner.model()
-    for x, y in data.fragments:
-        weights = _importance(estimator, x, data.validation[0], learner.seed)
+    for (x, y), weights in zip(
+        data.fragments, _importances(estimator, data, learner.seed), strict=True
+    ):
         learner.fit(model, (x, y, weights))
         yield {"effective_share": _effective_share(weights)}
 
@@ -68,10 +72,11 @@ def weighted_as_cross_validated(
     import keras_shift as ks
 
     spare, model = learner.model(role="trial"), learner.model()
-    for x, y in data.fragments:
-        weights = _importance(estimator, x, data.validation[0], learner.seed)
+    for (x, y), weights in zip(
+        data.fragments, _importances(estimator, data, learner.seed), strict=True
+    ):
         trial, exponent = _Trial(learner, spare), exponents[0]
-        if len(x) >= folds:
+        if len(x) >= folds and np.ptp(weights):  # equal weights leave nothing to choose
             exponent = ks.weighting.iwcv(
                 trial.restart,
                 exponents,
@@ -113,11 +118,13 @@ class _Trial:
         self._learner.fit(self._model, (x, y, sample_weight.astype(np.float32)))
 
 
-def _importance(estimator: str, x: np.ndarray, target: np.ndarray, seed: int) -> np.ndarray:
+@functools.lru_cache(maxsize=1)  # iw and iwcv come in turn, and start from the same weights
+def _importances(estimator: str, data: "Training", seed: int) -> list[np.ndarray]:
     import keras_shift as ks
 
-    fitted = getattr(ks.weighting, estimator)(random_state=seed).fit(x, target)
-    return fitted.weights_.astype(np.float32)
+    fresh = functools.partial(getattr(ks.weighting, estimator), random_state=seed)
+    target = data.validation[0]
+    return [fresh().fit(x, target).weights_.astype(np.float32) for x, _ in data.fragments]
 
 
 def _effective_share(weights: np.ndarray) -> float:
@@ -202,3 +209,12 @@ METHODS = {
 }
 
 DEFAULT_METHODS = (CEILING, "isolated", CONTROL, "c3", "c3-trace", "fisher")
+
+
+def check_methods(names: Iterable[str]) -> None:
+    for name in names:
+        if name not in METHODS:
+            raise ValueError(
+                f"there is no method {name!r}.{did_you_mean(name, METHODS)} "
+                f"The methods are {', '.join(METHODS)}."
+            )

@@ -10,7 +10,7 @@ from ...records import Record
 from ...report.blocks import Block, Figure, Paragraph, Section, Table
 from ...statistics import LEVEL
 from ...text import counted, p_value
-from .comparison import Comparison
+from .comparison import Comparison, differences, in_order
 from .methods import CEILING, CONTROL, METHODS
 from .settings import hidden_widths
 from .verdict import overall_verdict, verdict
@@ -35,18 +35,11 @@ def sections(records: Sequence[Record]) -> list[Section]:
 
 
 def _title(comparison: Comparison, everything: Sequence[Comparison]) -> str:
-    """The dataset's name, and what sets this comparison apart from others on the same name."""
-
-    def facts(each: Comparison) -> dict[str, Any]:
-        return each.run.settings | {"data": each.run.checksum[:8]}
-
-    namesakes = [facts(each) for each in everything if each.run.dataset == comparison.run.dataset]
-    apart = ", ".join(
-        f"{name.replace('_', ' ')} {'all' if value is None else value}"
-        for name, value in facts(comparison).items()
-        if any(other.get(name) != value for other in namesakes)
-    )
-    return comparison.run.dataset + (f" ({apart})" if apart else "")
+    """Where the split tells comparisons apart, it need not list what else differs between them."""
+    split = comparison.run.settings["split"]
+    namesakes = [each for each in everything if each.run.dataset == comparison.run.dataset]
+    alike = [each for each in namesakes if each.run.settings["split"] == split]
+    return comparison.title(alike) + (f", {split}" if len(alike) < len(namesakes) else "")
 
 
 def _blocks(comparison: Comparison) -> Iterator[Block]:
@@ -83,6 +76,8 @@ def _setup(comparison: Comparison) -> str:
     network = settings["network"]
     if hidden_widths(network):
         network = f"dense, {network} hidden units"
+    if settings["batch_normalization"]:
+        network += ", with batch normalization"
     precision = "" if settings["precision"] == "float32" else f", {settings['precision']}"
     return (
         f"{len(details['fragments'])} fragments ({settings['split']} split): "
@@ -105,6 +100,11 @@ def _scores(comparison: Comparison) -> Table:
             for m in comparison.contenders
             if has_gap
         },
+        "adaptive statistics": {
+            m: metric.show_estimate(gain, "+")
+            for m in comparison.outcomes
+            if (gain := differences(comparison.by_seed(m, "adapted"), comparison.by_seed(m)))
+        },
         "seeds": {m: str(len(runs)) for m, runs in comparison.outcomes.items()},
     }
     columns = {name: cells for name, cells in columns.items() if cells}
@@ -116,6 +116,11 @@ def _scores(comparison: Comparison) -> Table:
         )
     if "gap closed" in columns:
         caption += f" The gap is from {CONTROL} to {CEILING}."
+    if "adaptive statistics" in columns:
+        caption += (
+            " Adaptive statistics is what the same model gains when each fragment's test rows are "
+            "normalized by their own statistics."
+        )
     rows = [[m, *(cells.get(m, "") for cells in columns.values())] for m in comparison.outcomes]
     return Table(["method", *columns], rows, caption)
 
@@ -142,7 +147,7 @@ def _fragments(comparison: Comparison) -> Table:
 
 
 def _overview(comparisons: Sequence[Comparison], titles: Sequence[str]) -> Section:
-    methods = list(dict.fromkeys(method for each in comparisons for method in each.outcomes))
+    methods = in_order({method for each in comparisons for method in each.outcomes})
     rows = [
         [
             title,

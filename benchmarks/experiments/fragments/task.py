@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ Rows = tuple[np.ndarray, np.ndarray]
 Transform = Callable[[np.ndarray], np.ndarray]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Training:
     """All that a method may see. `validation` is drawn from every fragment."""
 
@@ -66,29 +66,49 @@ class Task:
         return each.mean(), [part.mean() if len(part) else np.nan for part in parts]
 
 
-def cut(
-    dataset: "Dataset", split: str, count: int, rows: int | None, seed: int
-) -> list["Fragment"]:
-    """The fragments of `dataset`, or of a random subset of it that is the same for every seed."""
+@functools.lru_cache(maxsize=1)
+def selection(
+    dataset: "Dataset", rows: int | None, test_rows: int | None = None, corruption: int = 0
+) -> "Dataset":
+    """The rows that the settings keep, corrupted if they say so. It is the same for every seed."""
+    changed: dict[str, Any] = {}
+    for most, names in ((rows, ("x", "y", "groups")), (test_rows, ("x_test", "y_test"))):
+        arrays = {name: array for name in names if (array := getattr(dataset, name)) is not None}
+        if most is not None and arrays:
+            kept = np.sort(np.random.default_rng(0).permutation(len(arrays[names[0]]))[:most])
+            arrays = {name: array[kept] for name, array in arrays.items()}
+        if corruption and arrays:
+            arrays[names[0]] = _corrupted(arrays[names[0]], corruption)
+        changed |= arrays
+    return dataclasses.replace(dataset, **changed)
+
+
+def _corrupted(images: np.ndarray, severity: int) -> np.ndarray:
     import keras_shift as ks
 
-    if rows is not None:
-        kept = np.sort(np.random.default_rng(0).permutation(len(dataset.x))[:rows])
-        arrays = {name: getattr(dataset, name) for name in ("x", "y", "groups")}
-        subset = {name: array[kept] for name, array in arrays.items() if array is not None}
-        dataset = dataclasses.replace(dataset, **subset)
-    return ks.data.fragment(dataset, split, count, seed=seed)
+    corrupted, count = images.copy(), len(ks.data.CORRUPTIONS)
+    for turn, name in enumerate(list(ks.data.CORRUPTIONS)[: len(images)]):
+        corrupted[turn::count] = ks.data.corrupt(images[turn::count], name, severity)
+    return corrupted
 
 
 @functools.lru_cache(maxsize=1)  # the methods take their turns seed by seed
 def prepare(dataset: "Dataset", settings: Settings, seed: int) -> Task:
     """Cut, split and scale. Only the first fragment's training rows set the scales."""
-    fragments = cut(dataset, settings.split, settings.fragments, settings.rows, seed)
+    import keras_shift as ks
+
+    dataset = selection(dataset, settings.rows, settings.test_rows, settings.corruption)
+    is_folded = settings.split == "folds"
+    split = "random" if is_folded else settings.split
+    fragments = ks.data.fragment(dataset, split, settings.fragments, seed=seed)
     seeds = np.random.SeedSequence(seed).generate_state(len(fragments))
     shares = settings.validation_share, settings.test_share
     splits = (each.split(*shares, int(own)) for each, own in zip(fragments, seeds, strict=True))
     train, validation, held_out = zip(*splits, strict=True)
     test = held_out if settings.test_share else _own_test_set(dataset, fragments, settings.split)
+    if is_folded:
+        train = tuple(_joined(train[:fold] + train[fold + 1 :]) for fold in range(len(train)))
+        test = [_joined(test)]
     if not all(sum(len(x) for x, _ in parts) for parts in (validation, test)):
         raise ValueError(
             f"its {len(fragments):,} fragments are too small to spare rows for validation and "
@@ -97,21 +117,26 @@ def prepare(dataset: "Dataset", settings: Settings, seed: int) -> Task:
     scale_x = _input_scaling(train[0][0], dataset.is_image)
     scale_y = np.asarray if dataset.class_names else _target_scaling(train[0][1])
 
-    def joined(parts: Sequence[Rows]) -> Rows:
-        x, y = map(np.concatenate, zip(*parts, strict=True))
+    def scaled(parts: Sequence[Rows]) -> Rows:
+        x, y = _joined(parts)
         return scale_x(x), scale_y(y)
 
     owners = np.repeat(np.arange(len(test)), [len(x) for x, _ in test])
     task = Task(
-        Training([joined([part]) for part in train], joined(validation)),
-        test=joined(test),
-        test_fragments=owners if len(test) == len(fragments) else None,
+        Training([scaled([part]) for part in train], scaled(validation)),
+        test=scaled(test),
+        test_fragments=owners if len(test) == len(fragments) > 1 else None,
         names=[each.name for each in fragments],
         classes=len(dataset.class_names),
     )
     if not task.classes and not np.ptp(task.test[1]):
         raise ValueError("the target has the same value in every test row, so R² is undefined.")
     return task
+
+
+def _joined(parts: Sequence[Rows]) -> Rows:
+    x, y = map(np.concatenate, zip(*parts, strict=True))
+    return x, y
 
 
 def _own_test_set(dataset: "Dataset", fragments: Sequence["Fragment"], split: str) -> list[Rows]:

@@ -33,6 +33,7 @@ def verdict(comparison: Comparison) -> str:
     nothing = "Short of pooling the data, no" if CEILING in gains else "No"
     if gains[best].mean <= 0:
         return f"{nothing} method beat {CONTROL}: none was ahead of it on average over {seeds}."
+    best = min(ranked, key=comparison.p_value)  # the nearest to a win
     return (
         f"{nothing} method clearly beat {CONTROL}: {best} is ahead by {lead(best)}, "
         f"which could be chance (p = {p_value(p[best])} {allowing})."
