@@ -14,7 +14,7 @@ from .likelihoods import RowNoise, exact_directions
 from .plan import Plan
 from .structure import Structure
 
-ESTIMATORS = ("auto", "exact", "sampled", "empirical", "signs")
+ESTIMATORS = ("auto", "exact", "sampled", "empirical")
 FEW_DIRECTIONS = 8
 _WORKING_FLOATS = 2**26
 

@@ -102,7 +102,7 @@ class ForwardPass:
 
 
 class ExampleGradients:
-    """The gradients of a batch's examples along one direction, in the forms that structures need."""
+    """A batch's per-example gradients along one direction, in the forms that structures need."""
 
     def __init__(self, forward: ForwardPass, direction: tf.Tensor) -> None:
         self._forward, self._plan, self._direction = forward, forward.plan, direction

@@ -17,10 +17,6 @@ from .taps import LinearGradients, LinearTap, candidate_taps
 MAX_SIDE = 4097
 MAX_FLOATS = 2**25
 
-import os
-
-MODE = os.environ.get("KMODE", "partial")
-
 
 class _Block(NamedTuple):
     tap: LinearTap
@@ -30,6 +26,18 @@ class _Block(NamedTuple):
 
 
 class Kronecker(Diagonal):
+    """`F ≈ (Σ M Mᵀ) ⊗ (Σ Mᵀ M) / Σ ‖M‖²` for each layer.
+
+    `M` is one example's gradient for the layer's kernel and bias, as a `(fan-in, units)` matrix.
+    The factors are the two partial traces of the layer's block of the Fisher, so the block is exact
+    whenever it is a Kronecker product: for one output direction of one example, or for least
+    squares. For a Dense layer they are the input and output-gradient factors of Martens and Grosse
+    (2015), with each example weighted by the squared norm of its other vector.
+
+    `damping` moves that share of the output factor onto a multiple of the identity with the same
+    trace. The exact diagonal is kept too, and serves the weights that have no factors.
+    """
+
     def __init__(
         self, network: keras.Layer, weights: Sequence[keras.Variable], add_state: AddState
     ) -> None:
@@ -73,14 +81,8 @@ class Kronecker(Diagonal):
                 continue
             places = [position[id(weight)] for weight in tap.weights]
             left = tf.matmul(inputs.value, tap.stacked([vectors[i] for i in places]))
-            product = tf.matmul(left, outputs.value) * tf.math.divide_no_nan(
-                1.0 - damping, trace.value
-            )
-            product += (
-                left
-                * (damping / tap.units)
-                * tf.math.divide_no_nan(tf.linalg.trace(outputs.value), trace.value)
-            )
+            scale = tf.math.divide_no_nan(1.0 - damping, trace.value)
+            product = tf.matmul(left, outputs.value) * scale + left * (damping / tap.units)
             for place, part in zip(places, tap.unstacked(product), strict=True):
                 products[place] = part
         return products
@@ -97,10 +99,7 @@ def _affordable(network: keras.Layer, weights: Sequence[keras.Variable]) -> list
 
 
 def _factors(gradients: LinearGradients) -> list[tf.Tensor]:
-    if MODE == "classic" or (MODE == "mixed" and gradients.is_rank_one):
-        a, g = gradients.inputs, gradients.outputs
-        return [_gram(a), _gram(g), tf.cast(tf.shape(a)[0] * tf.shape(a)[1], tf.float32)]
-    if gradients.is_rank_one:
+    if gradients.is_rank_one:  # M = a gᵀ, which need not be formed
         a, g = gradients.inputs, gradients.outputs
         left = a * tf.norm(g, axis=-1, keepdims=True)
         right = g * tf.norm(a, axis=-1, keepdims=True)

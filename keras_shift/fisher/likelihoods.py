@@ -190,7 +190,7 @@ class Directions:
 
 
 def exact_directions(terms: Sequence[LossTerm]) -> int | None:
-    """The backward passes that `exact` needs, from static shapes; None if the outputs' sizes vary."""
+    """The backward passes that `exact` needs; None if the outputs' sizes vary."""
     total = 0
     for term in terms:
         shape = term.y_pred.shape[1:]

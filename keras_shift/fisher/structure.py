@@ -45,8 +45,8 @@ class Structure(ABC):
     def diagonal(self) -> list[tf.Tensor]:
         """The exact diagonal, one tensor per weight."""
 
-    @classmethod
-    def check_size(cls, weights: Sequence[keras.Variable]) -> None:  # noqa: B027
+    @classmethod  # noqa: B027
+    def check_size(cls, weights: Sequence[keras.Variable]) -> None:
         """Refuse weights whose state would not fit in memory."""
 
     def follow(self, plan: Callable[[], Plan]) -> None:  # noqa: B027

@@ -107,7 +107,7 @@ class Tap:
 
 
 class LinearTap(Tap):
-    """A Dense or convolutional layer. Its kernel and bias stack into one `(fan_in, units)` matrix."""
+    """A Dense or convolutional layer. Kernel and bias stack into one `(fan_in, units)` matrix."""
 
     @property
     def units(self) -> int:
@@ -193,7 +193,7 @@ class AffineTap(Tap):
 
 
 def candidate_taps(network: keras.Layer, weights: Sequence[keras.Variable]) -> list[Tap]:
-    """A tap for each layer of a known kind that owns some of `weights`, judging by its type alone."""
+    """A tap for each layer that owns some of `weights` and, by its type alone, can have one."""
     wanted = {id(weight) for weight in weights}
     taps: list[Tap] = []
     for layer in internals.all_layers(network):

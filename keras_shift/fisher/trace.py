@@ -14,7 +14,7 @@ from .plan import Plan
 def summed_trace(
     model: keras.Model, plan: Plan, batch: Any, estimator: str, directions: int
 ) -> tf.Tensor:
-    """The sum, over this replica's rows, of the trace of each row's Fisher.
+    """This replica's part of the sum, over the rows, of the trace of each row's Fisher.
 
     It is exact for tapped layers. For other weights it is the squared norm of the batch's gradient
     with a random sign on each row, whose expectation is the same (Hutchinson 1989).
@@ -22,17 +22,21 @@ def summed_trace(
     rows = tf.range(_replicas.total(_replicas.rows(batch)), dtype=tf.int64)
     noise = RowNoise(model.optimizer.iterations.value, _replicas.local(rows, batch))
     forward = ForwardPass(model, plan, batch, estimator, noise)
-    squares = []
+    own, shared = [], []  # squares over this replica's rows, and over the global batch
     for direction in range(directions):
         vectors = forward.directions.vectors(direction)
         for gradients in forward.backward(vectors).values():
-            squares += gradients.squares()
+            own += gradients.squares()
         if plan.untapped:
             signs = noise.signs(tf.shape(noise.row_numbers), tf.float32)
             signed = [_times_rows(vector, signs) for vector in vectors]
             for gradient in forward.gradient(signed, [weight.value for weight in plan.untapped]):
-                squares.append(tf.square(tf.convert_to_tensor(gradient)))
-    return tf.add_n([tf.cast(tf.reduce_sum(part), tf.float32) for part in squares])
+                shared.append(tf.square(_replicas.total(tf.convert_to_tensor(gradient))))
+    return _sum(own) + _replicas.share(batch) * _sum(shared)
+
+
+def _sum(parts: list[tf.Tensor]) -> tf.Tensor:
+    return sum(tf.cast(tf.reduce_sum(part), tf.float32) for part in parts)
 
 
 def _times_rows(vector: tf.Tensor, signs: tf.Tensor) -> tf.Tensor:

@@ -51,19 +51,19 @@ class Backup:
         self._job = json.loads(json.dumps(job))
         self._strategy = strategy
 
-    def save(self, arrays: list[np.ndarray], progress: dict[str, Any]) -> None:
+    def save(self, arrays: dict[str, np.ndarray], progress: dict[str, Any]) -> None:
         if not is_chief(self._strategy):
             return
-        shapes = [(array.shape, array.dtype.name) for array in arrays]
+        shapes = {name: (array.shape, array.dtype.name) for name, array in arrays.items()}
         header = stamped({"job": self._job, "progress": progress, "arrays": shapes})
         text = json.dumps(header, default=lambda value: np.asarray(value).tolist())
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with written_atomically(self.path) as draft:
-            np.savez(draft, *arrays, header=np.frombuffer(text.encode(), np.uint8))
+            np.savez(draft, np.frombuffer(text.encode(), np.uint8), **arrays)
 
-    def load(self) -> tuple[list[np.ndarray], dict[str, Any]] | None:
+    def load(self) -> tuple[dict[str, np.ndarray], dict[str, Any]] | None:
         """The chief's arrays and progress, on every worker; None if there is no backup yet."""
-        header, arrays = self._read() if is_chief(self._strategy) else ({}, [])
+        header, arrays = self._read() if is_chief(self._strategy) else ({}, {})
         header = self._header_from_chief(header)
         if not header:
             return None
@@ -73,8 +73,10 @@ class Backup:
         changed = [name for name, value in self._job.items() if header["job"].get(name) != value]
         if changed:
             raise self.refusal(f"was made with other settings ({', '.join(changed)})")
-        arrays = arrays or [np.zeros(shape, dtype) for shape, dtype in header["arrays"]]
-        return from_chief(self._strategy, arrays), header["progress"]
+        layout = header["arrays"]
+        values = [arrays[name] if arrays else np.zeros(*layout[name]) for name in layout]
+        values = from_chief(self._strategy, values)
+        return dict(zip(layout, values, strict=True)), header["progress"]
 
     def refusal(self, reason: str) -> ValueError:
         return ValueError(
@@ -82,18 +84,18 @@ class Backup:
             "`backup_dir`."
         )
 
-    def _read(self) -> tuple[dict[str, Any], list[np.ndarray]]:
+    def _read(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         if not self.path.exists():
-            return {}, []
+            return {}, {}
         try:
             with np.load(self.path) as stored:
-                header = json.loads(stored["header"].tobytes())
-                return header, [stored[f"arr_{i}"] for i in range(len(stored.files) - 1)]
+                header = json.loads(stored["arr_0"].tobytes())
+                return header, {name: stored[name] for name in header.get("arrays", ())}
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            return {"damage": str(error)}, []  # every worker must raise, not the chief alone
+            return {"damage": str(error)}, {}  # every worker must raise, not the chief alone
 
     def _header_from_chief(self, header: dict[str, Any]) -> dict[str, Any]:
         text = np.frombuffer(json.dumps(header).encode(), np.uint8)
         (size,) = from_chief(self._strategy, [np.int64(len(text))])
-        (text,) = from_chief(self._strategy, [np.resize(text, size)])
-        return json.loads(text.astype(np.uint8).tobytes())
+        (text,) = from_chief(self._strategy, [np.resize(text, int(size))])
+        return json.loads(text.tobytes())

@@ -4,13 +4,34 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from .._loss_terms import LossTerm, loss_terms
-from ._fragment import Batch
+from ._fragment import EMPTY, Batch
+
+
+class BadDataError(ValueError):
+    """A fragment has no rows, or a row that cannot be learned from."""
 
 
 class NotFiniteError(ValueError):
     """Training or consolidation produced NaN or infinity."""
+
+
+def check_network(network: keras.Layer, strategy: tf.distribute.Strategy) -> None:
+    """Refuse weights that training under `strategy` could not update."""
+    for weight in network.trainable_weights:
+        if weight.dtype in ("float16", "bfloat16"):
+            raise ValueError(
+                f"The weight {weight.path} is stored as {weight.dtype}, in which small steps are "
+                f'rounded away. Build the network with the policy "mixed_{weight.dtype}".'
+            )
+        home = getattr(weight.value, "distribute_strategy", None)
+        if (home.num_replicas_in_sync if home else 1) != strategy.num_replicas_in_sync:
+            raise ValueError(
+                "The network and the model around it were made under different strategies. Create "
+                "or load both, and call `compile()`, inside one `with strategy.scope():`."
+            )
 
 
 def check_batch(model: keras.Model, batch: Batch, outputs: Any, first_row: int = 0) -> None:
@@ -44,18 +65,21 @@ def check_weights(model: keras.Model, logs: dict[str, Any]) -> None:
         )
 
 
-class FiniteGuard(keras.callbacks.Callback):
-    """Runs `check_weights` after each epoch, before other callbacks can save the weights."""
+class EpochGuard(keras.callbacks.Callback):
+    """Checks each epoch's result, before other callbacks can save the weights."""
+
+    def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
+        self._is_first = True
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
+        if self._is_first and "loss" not in (logs or {}):  # no step was taken
+            raise BadDataError(EMPTY)
+        self._is_first = False
         check_weights(self.model, logs or {})
 
 
 def _check_labels(labels: np.ndarray, term: LossTerm, first_row: int) -> None:
-    if type(term.loss).__module__.startswith("keras.") and _is_stock(
-        getattr(term.loss, "fn", None)
-    ):
-        # A loss of the user's own may read NaN as "no label".
+    if _is_stock(getattr(term.loss, "fn", None)):  # another loss may read NaN as "no label"
         _check_finite(labels, "label", "Drop the rows that have no label.", first_row)
     if term.kind == "sparse":
         classes = term.y_pred.shape[term.option("axis", -1)]
@@ -91,4 +115,4 @@ def _refuse(bad: np.ndarray, values: np.ndarray, what: str, remedy: str, first_r
     if bad.any():
         where = np.unravel_index(bad.argmax(), bad.shape)
         value = "NaN" if np.isnan(values[where]) else f"{values[where]:g}"
-        raise ValueError(f"Row {first_row + where[0]} has the {what} {value}. {remedy}")
+        raise BadDataError(f"Row {first_row + where[0]} has the {what} {value}. {remedy}")

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
@@ -40,6 +40,8 @@ class ArrayFragment:
     x: Any
     y: Any
     sample_weight: Any
+    class_weighted: bool = False
+    """Whether `sample_weight` stands for class weights, which validation does not use."""
 
     @property
     def arrays(self) -> Batch:
@@ -68,7 +70,10 @@ class ArrayFragment:
                 f"validation_split={validation_split} leaves no training or no validation rows of "
                 f"{self.rows}. Change it, or pass `validation_data`."
             )
-        return self.take(slice(cut)), self.take(slice(cut, None))
+        held_out = self.take(slice(cut, None))
+        if self.class_weighted:
+            held_out = replace(held_out, sample_weight=None)
+        return self.take(slice(cut)), held_out
 
     def sample(
         self, batch_size: int, most: int | None, rng: np.random.Generator
@@ -107,7 +112,7 @@ class StreamFragment:
     def sample(
         self, batch_size: int, most: int | None, rng: np.random.Generator
     ) -> Iterator[Batch]:
-        """Batches of all rows, or of `most` rows: random ones, or the first of an endless stream."""
+        """Batches of all rows, or of `most`: random ones, or the first of an endless stream."""
         if self.length == math.inf and most is None:
             raise ValueError(
                 "The dataset never ends, so its Fisher cannot be summed. Pass one pass over the "
@@ -183,11 +188,12 @@ def as_fragment(
     ]
     if len(set(sizes)) > 1:
         raise ValueError(
-            f"Inputs, labels and sample weights must have the same number of rows. Received: {sizes}"
+            "Inputs, labels and sample weights must have the same number of rows. "
+            f"Received: {sizes}"
         )
     if not any(sizes):
         raise ValueError(EMPTY)
-    return ArrayFragment(*_weighted(batch, class_weight))
+    return ArrayFragment(*_weighted(batch, class_weight), class_weighted=bool(class_weight))
 
 
 def unpack_fragment(item: Any, class_weight: Mapping[int, float] | None = None) -> Fragment:

@@ -1,5 +1,6 @@
 """Training on one fragment of a sequence: in the compiled loop where it can be, else by `fit`."""
 
+import inspect
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -16,6 +17,7 @@ from ._shuffle import OrderedBatches, epoch_orders
 if TYPE_CHECKING:
     from .distributed_model import DistributedModel
 
+FIT_SIGNATURE = inspect.signature(keras.Model.fit)
 _ROWS_PER_CALL = 2**18  # bounds the row orders held at once, and the wait for Ctrl-C
 
 
@@ -35,7 +37,7 @@ class FitSettings:
     """Arguments that only `fit` itself can honour, such as callbacks."""
 
     def hold_out(self, fragment: Fragment) -> tuple[Fragment, "FitSettings"]:
-        """Apply `validation_split`: the rows to train on, and settings that validate on the rest."""
+        """Apply `validation_split`: the rows to train on, and settings that use the rest."""
         if not self.validation_split or self.validation is not None:
             return fragment, self
         if not isinstance(fragment, ArrayFragment):

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 import keras
 import numpy as np
 
+from .._arguments import check_count
 from . import _snapshot
 from ._backup import Backup, checksum
 from ._fragment import Fragment, StreamFragment, is_stream, unpack_fragment
-from ._fragment_fit import FitSettings, train
+from ._fragment_fit import FIT_SIGNATURE, FitSettings, train
 
 if TYPE_CHECKING:
     from .distributed_model import DistributedModel
@@ -21,27 +22,40 @@ History = keras.callbacks.History
 class FragmentSequence:
     """Trains `model` on one fragment after another. Subclasses add what is kept between them.
 
-    Args:
-        model: A compiled model.
-        settings: How to train on each fragment.
-        rounds: How often to go through the fragments.
-        class_weight: As in `fit`.
-        extras: The model's own arguments of `fit`, for its `_start_fit`.
+    The arguments are the model and those of its `fit_fragments`.
     """
 
     def __init__(
         self,
         model: "DistributedModel",
-        settings: FitSettings,
+        epochs: int,
+        batch_size: int | None,
         rounds: int,
-        class_weight: dict[int, float] | None,
-        extras: dict[str, Any],
+        verbose: int | str,
+        fit_arguments: dict[str, Any],
     ) -> None:
+        if not model.compiled:
+            raise ValueError("Call `compile()` before `fit_fragments()`.")
+        given = {name: value for name, value in fit_arguments.items() if value is not None}
+        for name in {"x", "y", "sample_weight"} & set(given):
+            raise TypeError(f"`{name}` belongs in each fragment: `(x, y, sample_weight)`.")
+        # What Keras does not know is for the model's `_start_fit`.
+        self._extras = {k: given.pop(k) for k in list(given) if k not in FIT_SIGNATURE.parameters}
+        self._class_weight = given.pop("class_weight", None)
+        if "validation_data" in given:
+            given["validation"] = unpack_fragment(given.pop("validation_data"))
+        if not given.get("callbacks"):
+            given.pop("callbacks", None)
+        named = {k: given.pop(k) for k in list(given) if k in FitSettings.__annotations__}
+        self.settings = FitSettings(
+            check_count("epochs", epochs, least=0),
+            check_count("batch_size", 32 if batch_size is None else batch_size),
+            verbose,
+            **named,
+            others=given,
+        )
         self.model = model
-        self.settings = settings
-        self.rounds = rounds
-        self._class_weight = class_weight
-        self._extras = extras
+        self.rounds = check_count("rounds", rounds)
         self._backup: Backup | None = None
         self._finished: list[dict[str, Any]] = []  # what the backup keeps of each fragment
 
@@ -57,11 +71,11 @@ class FragmentSequence:
     def end_round(self, round_: int) -> None:
         """Called after each round's last fragment."""
 
-    def held_arrays(self) -> list[np.ndarray]:
-        """State outside the model that a backup must keep."""
-        return []
+    def held_arrays(self) -> dict[str, np.ndarray]:
+        """State outside the model's variables that a backup must keep."""
+        return {}
 
-    def restore(self, held_arrays: list[np.ndarray]) -> None:
+    def restore(self, arrays: dict[str, np.ndarray]) -> None:
         """Undo `held_arrays`."""
 
     def job(self) -> dict[str, Any]:
@@ -81,8 +95,9 @@ class FragmentSequence:
         """One `fit`, whose randomness depends on the seed and the fragments seen alone."""
         model = self.model
         model._reseed_layers()
-        fragment = model._start_fit(fragment, **self._extras)
-        return train(model, fragment, settings, model._rng("shuffle"))
+        data = model._start_fit(fragment, **self._extras)
+        with model._naming_bad_rows(fragment):
+            return train(model, data, settings, model._rng("shuffle"))
 
     def run(self, fragments: Iterable[Any], folder: str | os.PathLike[str] | None) -> list[History]:
         if is_stream(fragments) and not isinstance(fragments, Iterator):
@@ -97,7 +112,7 @@ class FragmentSequence:
         for round_ in range(self.rounds):
             number = 0  # `enumerate` would hold each fragment while the next is made
             for item in fragments:
-                number += 1  # noqa: SIM113
+                number += 1
                 title = f"Fragment {number}{total}"
                 title += f", round {round_ + 1}/{self.rounds}" * (self.rounds > 1)
                 try:
@@ -145,8 +160,9 @@ class FragmentSequence:
         crc = None if self._backup is None else checksum(fragment)
         self._finished.append({"checksum": crc, "history": kept})
         if self._backup is not None:
-            arrays = _snapshot.read(_snapshot.training_variables(self.model))
-            self._backup.save(arrays + self.held_arrays(), {"finished": self._finished})
+            values = _snapshot.read(_snapshot.training_variables(self.model))
+            arrays = {f"variable_{i}": value for i, value in enumerate(values)}
+            self._backup.save(arrays | self.held_arrays(), {"finished": self._finished})
         return history
 
     def _resume(self, folder: str | os.PathLike[str]) -> None:
@@ -165,13 +181,16 @@ class FragmentSequence:
             raise self._backup.refusal("was made from other data")
         if position + 1 == len(self._finished):
             variables = _snapshot.training_variables(self.model)
-            _snapshot.write(variables, self._stored_arrays[: len(variables)])
-            self.restore(self._stored_arrays[len(variables) :])
+            arrays = self._stored_arrays
+            _snapshot.write(variables, [arrays[f"variable_{i}"] for i in range(len(variables))])
+            self.restore(arrays)
             del self._stored_arrays
         self.say(f"{title}: already in the backup")
         history = History()
         history.set_model(self.model)
         vars(history).update(finished["history"])
+        if scores := getattr(history, "strength_scores", None):  # JSON made its keys strings
+            history.strength_scores = {float(key): score for key, score in scores.items()}
         return history
 
     def say(self, line: str) -> None:

@@ -1,6 +1,7 @@
 """The order of an in-memory fragment's rows, which depends on a seed and the epoch alone."""
 
 import math
+import random
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from ._fragment import ArrayFragment, map_arrays, packed
+from ._strategy import from_chief, has_several_workers
 
 
 def epoch_orders(rows: int, rng: np.random.Generator | None) -> Iterator[np.ndarray]:
@@ -35,3 +37,24 @@ class OrderedBatches(keras.callbacks.Callback):
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._order.assign(next(self._orders))
+
+
+def shuffled_alike(
+    strategy: tf.distribute.Strategy, fragment: ArrayFragment, arguments: dict[str, Any]
+) -> dict[str, Any]:
+    """The arguments of `fit`, changed so that all workers shuffle `fragment` as the chief does.
+
+    Each worker takes its part of every batch, so their own orders would repeat and skip rows.
+    """
+    if not has_several_workers(strategy):
+        return arguments
+    (seed,) = from_chief(strategy, [np.int64(random.getrandbits(62))])  # as Keras draws seeds
+    batch_size = arguments.get("batch_size") or 32
+    orders = epoch_orders(fragment.rows, np.random.default_rng(int(seed)))
+    batches = OrderedBatches(fragment, batch_size, orders)
+    callbacks = arguments.get("callbacks") or ()
+    return arguments | {
+        **{"x": batches.dataset, "y": None, "sample_weight": None, "shuffle": False},
+        "batch_size": batch_size,
+        "callbacks": [batches, *keras.tree.flatten(getattr(callbacks, "callbacks", callbacks))],
+    }

@@ -93,16 +93,26 @@ def is_chief(strategy: tf.distribute.Strategy) -> bool:
     return resolver.task_id == 0 and "chief" not in resolver.cluster_spec().jobs
 
 
+def has_several_workers(strategy: tf.distribute.Strategy) -> bool:
+    replicas = strategy.num_replicas_in_sync
+    return replicas > 1 and replicas > len(strategy.extended.worker_devices)
+
+
 def from_chief(strategy: tf.distribute.Strategy, values: Sequence[Any]) -> list[np.ndarray]:
     """The first replica's `values` (arrays or variables), on every worker."""
-    if strategy.num_replicas_in_sync == 1:
-        return [np.array(value) for value in values]
-
-    def first_only() -> list[tf.Tensor]:
-        is_first = tf.distribute.get_replica_context().replica_id_in_sync_group == 0
-        tensors = [tf.convert_to_tensor(value) for value in values]
-        # Collectives cover few dtypes; these two hold every value of the others exactly.
-        wide = [tf.cast(t, tf.float64 if t.dtype.is_floating else tf.int64) for t in tensors]
-        return [tf.where(is_first, t, tf.zeros_like(t)) for t in wide]
-
-    return [strategy.reduce("SUM", value, axis=None).numpy() for value in strategy.run(first_only)]
+    # Reading a mirrored variable from outside the replicas gives this worker's first copy.
+    arrays = [np.array(value) for value in values]
+    if not has_several_workers(strategy) or not arrays:
+        return arrays
+    # As bytes, since collectives cover few dtypes. The other replicas add zeros.
+    data = b"".join(array.tobytes() for array in arrays)
+    words = np.frombuffer(data + bytes(-len(data) % 8), np.int64)
+    parts = strategy.experimental_distribute_values_from_function(
+        lambda context: tf.constant(words * (context.replica_id_in_sync_group == 0))
+    )
+    data = strategy.reduce("SUM", parts, axis=None).numpy().tobytes()
+    starts = itertools.accumulate((array.nbytes for array in arrays), initial=0)
+    return [
+        np.frombuffer(data, array.dtype, array.size, start).reshape(array.shape)
+        for array, start in zip(arrays, starts, strict=False)
+    ]

@@ -1,10 +1,11 @@
 """The base of the package's models: a network that trains the same under any strategy."""
 
-import inspect
+import contextlib
+import itertools
 import math
 import os
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -20,18 +21,19 @@ from .._files import written_atomically
 from .._format import stamped, unstamped
 from .._loss_terms import loss_terms
 from . import _snapshot
-from ._checks import FiniteGuard, NotFiniteError, check_batch
+from ._checks import BadDataError, EpochGuard, NotFiniteError, check_batch, check_network
 from ._compiled_loop import CompiledLoop
-from ._fragment import EMPTY, ArrayFragment, Fragment, as_fragment, map_arrays, unpack_fragment
-from ._fragment_fit import FitSettings
+from ._fragment import EMPTY, ArrayFragment, Fragment, as_fragment, map_arrays
+from ._fragment_fit import FIT_SIGNATURE
 from ._sequence import FragmentSequence
+from ._shuffle import shuffled_alike
 from ._strategy import WholeBatches, for_optimizer, from_chief, predict_function, step_function
 
-_KERAS_FIT = inspect.signature(keras.Model.fit)
+_FAILURES = BadDataError, NotFiniteError, tf.errors.InvalidArgumentError
 
 
 class _Cache:
-    """What a model derives from one `compile`. A plain object, so Keras neither tracks nor saves it."""
+    """What a model derives from one `compile`. A plain object, which Keras does not track."""
 
     def __init__(self, owner: object = None) -> None:
         self.owner = owner
@@ -152,13 +154,15 @@ class DistributedModel(keras.Model):
         sample_weight: Any = None,
         training: bool = True,
     ) -> Any:
-        if _replicas.count() == 1:
+        trackers = internals.output_loss_trackers(self)
+        if _replicas.count() == 1 and not trackers:
             return super().compute_loss(x, y, y_pred, sample_weight, training)
         # Keras divides by the number of replicas, which is right only for equal, unmasked parts.
+        # And in each output's own log, it weighs a batch by its rows only if the trace knows them.
         share = _replicas.share(y_pred)
         terms = loss_terms(self, y, y_pred, sample_weight)
         parts = [tf.cast(term.replica_part(share), tf.float32) for term in terms]
-        for tracker, part in zip(internals.output_loss_trackers(self), parts, strict=False):
+        for tracker, part in zip(trackers, parts, strict=False):
             self._log_part(tracker, part, y_pred)
         added = sum(tf.reduce_sum(tf.cast(loss, tf.float32)) for loss in self.losses)
         return share * added + sum(t.weight * part for t, part in zip(terms, parts, strict=True))
@@ -204,8 +208,8 @@ class DistributedModel(keras.Model):
             ValueError: For no rows, NaN, a label out of range, or training that ends in NaN. The
                 model is then as it was before the call.
         """
-        extras = {k: kwargs.pop(k) for k in list(kwargs) if k not in _KERAS_FIT.parameters}
-        arguments = _KERAS_FIT.bind(self, *args, **kwargs).arguments
+        extras = {k: kwargs.pop(k) for k in list(kwargs) if k not in FIT_SIGNATURE.parameters}
+        arguments = FIT_SIGNATURE.bind(self, *args, **kwargs).arguments
         del arguments["self"]
         data = (arguments.pop(name, None) for name in ("x", "y", "sample_weight", "class_weight"))
         fragment = as_fragment(*data)
@@ -215,15 +219,14 @@ class DistributedModel(keras.Model):
             if arguments.get("validation_split") and arguments.get("validation_data") is None:
                 fragment, held_out = fragment.split(arguments.pop("validation_split"))
                 arguments["validation_data"] = held_out.arrays
-        with _snapshot.undone_on(self, NotFiniteError, tf.errors.InvalidArgumentError):
-            fragment = self._start_fit(fragment, **extras)
-            if isinstance(fragment.fit_arguments["x"], tf.data.Dataset):
+        with _snapshot.undone_on(self, *_FAILURES), self._naming_bad_rows(fragment):
+            data = self._start_fit(fragment, **extras)
+            arguments |= data.fit_arguments
+            if isinstance(arguments["x"], tf.data.Dataset):
                 arguments.setdefault("shuffle", False)  # spares a warning about the default
-            try:
-                return self._keras_fit(**fragment.fit_arguments, **arguments)
-            except (NotFiniteError, tf.errors.InvalidArgumentError):
-                self._check(fragment)  # a stream was not read beforehand, so name the row now
-                raise
+            elif isinstance(data, ArrayFragment) and arguments.get("shuffle", True):
+                arguments = shuffled_alike(self.distribute_strategy, data, arguments)
+            return self._keras_fit(**arguments)
 
     def _start_fit(self, fragment: Fragment, **extras: Any) -> Fragment:
         """Get ready to train on `fragment`, and return the data that `train_step` should get.
@@ -236,7 +239,7 @@ class DistributedModel(keras.Model):
 
     def _keras_fit(self, callbacks: Any = None, **arguments: Any) -> keras.callbacks.History:
         if not isinstance(callbacks, keras.callbacks.CallbackList):
-            callbacks = [FiniteGuard(), *(keras.tree.flatten(callbacks) if callbacks else ())]
+            callbacks = [EpochGuard(), *(keras.tree.flatten(callbacks) if callbacks else ())]
         history = super().fit(callbacks=callbacks, **arguments)
         if self.distribute_strategy.num_replicas_in_sync > 1:
             # Each replica has kept moving statistics of its own, and only the first's are saved.
@@ -273,35 +276,8 @@ class DistributedModel(keras.Model):
         Raises:
             ValueError: For a fragment that `fit` refuses. The model keeps the earlier fragments.
         """
-        arguments = self._sequence_arguments(epochs, batch_size, rounds, verbose, fit_arguments)
-        return FragmentSequence(*arguments).run(fragments, backup_dir)
-
-    def _sequence_arguments(
-        self,
-        epochs: int,
-        batch_size: int | None,
-        rounds: int,
-        verbose: int | str,
-        fit_arguments: dict[str, Any],
-    ) -> tuple[Self, FitSettings, int, Any, dict[str, Any]]:
-        check_count("epochs", epochs, least=0)
-        if not self.compiled:
-            raise ValueError("Call `compile()` before `fit_fragments()`.")
-        given = {name: value for name, value in fit_arguments.items() if value is not None}
-        extras = {
-            name: given.pop(name) for name in list(given) if name not in _KERAS_FIT.parameters
-        }
-        for name in {"x", "y", "sample_weight"} & set(given):
-            raise TypeError(f"`{name}` belongs in each fragment: `(x, y, sample_weight)`.")
-        class_weight = given.pop("class_weight", None)
-        if "validation_data" in given:
-            given["validation"] = unpack_fragment(given.pop("validation_data"))
-        if not given.get("callbacks"):
-            given.pop("callbacks", None)
-        named = {k: given.pop(k) for k in list(given) if k in FitSettings.__annotations__}
-        batch_size = check_count("batch_size", 32 if batch_size is None else batch_size)
-        settings = FitSettings(epochs, batch_size, verbose, **named, others=given)
-        return self, settings, check_count("rounds", rounds), class_weight, extras
+        sequence = FragmentSequence(self, epochs, batch_size, rounds, verbose, fit_arguments)
+        return sequence.run(fragments, backup_dir)
 
     def reset(self) -> None:
         """Forget all fragments and the optimizer's state, but keep the compiled code.
@@ -363,6 +339,7 @@ class DistributedModel(keras.Model):
                 outputs = self.network(symbolic[0])
                 if not self.built:
                     self.build(map_arrays(lambda tensor: tensor.shape, symbolic[0]))
+                check_network(self.network, self.distribute_strategy)
                 internals.build_for(self, symbolic)
             return _Signature(fragment.spec, outputs)
 
@@ -372,17 +349,31 @@ class DistributedModel(keras.Model):
     def _signature(self) -> "_Signature":
         return self._cache.items["signature"]
 
-    def _check(self, fragment: Fragment) -> None:
-        """Read a fragment of known, finite length, and refuse bad rows."""
+    def _check(self, fragment: Fragment, most_batches: int = 0) -> None:
+        """Refuse bad rows. Of a stream that may never end, read only `most_batches`."""
         if isinstance(fragment, ArrayFragment):
             self._check_batch(fragment.arrays, 0)
-        elif fragment.rows is None and fragment.length not in (None, math.inf):
-            rows = 0
-            for batch in fragment.batches(2**30):
-                self._check_batch(batch, rows)
-                rows += int(_replicas.rows(batch))
-            if rows == 0:
-                raise ValueError(EMPTY)
+            return
+        ends = fragment.length not in (None, math.inf)
+        if ends and fragment.rows is not None:
+            return  # it has been read before
+        rows = 0
+        for batch in itertools.islice(fragment.batches(2**30), None if ends else most_batches):
+            self._check_batch(batch, rows)
+            rows += int(_replicas.rows(batch))
+        if ends and rows == 0:
+            raise BadDataError(EMPTY)
+
+    @contextlib.contextmanager
+    def _naming_bad_rows(self, fragment: Fragment) -> Iterator[None]:
+        """If training fails on a stream that was not read beforehand, look for the row."""
+        first_step = int(self.optimizer.iterations.numpy())
+        try:
+            yield
+        except (NotFiniteError, tf.errors.InvalidArgumentError):
+            steps = int(self.optimizer.iterations.numpy()) - first_step
+            self._check(fragment, most_batches=steps + self.steps_per_execution)
+            raise
 
     def _check_batch(self, batch: Any, first_row: int) -> None:
         check_batch(self, batch, self._signature.outputs, first_row)

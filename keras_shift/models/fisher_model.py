@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import keras
@@ -10,16 +10,13 @@ import numpy as np
 import tensorflow as tf
 
 from .. import _replicas
-from .._arguments import check_amount, check_choice, check_count
-from .._loss_terms import LossTerm, loss_terms
-from ..fisher.estimation import ESTIMATORS, FisherPass, resolve_estimator
-from ..fisher.likelihoods import exact_directions
-from ..fisher.memory import STRUCTURES, Evidence, Memory, resolve_structure
-from ..fisher.plan import Plan, make_plan
-from ..fisher.trace import summed_trace
-from ._checks import NotFiniteError
+from .._arguments import check_amount, check_choice
+from ..fisher.estimation import ESTIMATORS
+from ..fisher.memory import STRUCTURES, Memory, resolve_structure
+from ._fisher_meter import FisherMeter
 from ._fisher_sequence import FisherSequence
-from ._fragment import EMPTY, ArrayFragment, Batch, Fragment, as_fragment
+from ._fragment import ArrayFragment, Fragment, as_fragment
+from ._rivals import Rivals
 from .distributed_model import DistributedModel
 
 
@@ -57,15 +54,44 @@ class FisherModel(DistributedModel):
     >>> histories = model.fit_fragments([(x[:20], y[:20]), (x[20:], y[20:])], verbose=0)
     """
 
-    STRENGTHS = (0.1, 1.0, 10.0, 100.0)
+    STRENGTHS = (0.2, 1.0, 5.0, 25.0, 125.0)
     """A grid for `fit_fragments(strengths=...)` that suits most data."""
+
+    def __init__(
+        self,
+        network: keras.Model,
+        strength: float = 1.0,
+        structure: str = "auto",
+        estimator: str = "auto",
+        decay: float = 1.0,
+        trace_strength: float = 0.0,
+        seed: int | None = None,
+        *,
+        damping: float = 0.3,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(network, seed=seed, **kwargs)
+        self._structure = check_choice("structure", structure, ("auto", *STRUCTURES))
+        self._estimator = check_choice("estimator", estimator, ESTIMATORS)
+        self._trace_strength = check_amount("trace_strength", trace_strength)
+        self._damping = check_amount("damping", damping, most=1)
+        self.decay = check_amount("decay", decay, most=1)
+        self._penalty_tracker = keras.metrics.Mean(name="penalty")
+        self._strength = self._add_state("strength", dtype="float64")
+        self._rows = self._add_state("rows")  # n, in the formula
+        self._has_penalty = False
+        self._rivals = Rivals()
+        self._layout: dict[str, Any] | None = None
+        self.strength = strength
 
     def train_step(self, data: Any) -> dict[str, Any]:
         x, y, sample_weight = batch = keras.utils.unpack_x_y_sample_weight(data)
         with tf.GradientTape() as tape:
             y_pred = self(x, training=True)
             loss = self._logged_loss(x, y, y_pred, sample_weight, training=True)
-            penalty = self._trace_term(batch)
+            penalty = tf.constant(0.0)
+            if self.trace_strength:
+                penalty = self.trace_strength * self._meter.mean_trace(batch)
             loss = self.optimizer.scale_loss(loss + tf.cast(penalty, loss.dtype))
         gradients = tape.gradient(loss, self.trainable_weights)
 
@@ -104,7 +130,8 @@ class FisherModel(DistributedModel):
         """
         fragment = as_fragment(x, y, sample_weight, class_weight)
         self._prepare(fragment)
-        evidence = self._measure(fragment, batch_size, max_examples)
+        self._check(fragment)
+        evidence = self._meter.measure(fragment, batch_size, max_examples)
         self._memory.evidence = self._memory.evidence.then(evidence, self.decay)
         self._end_fragment()
 
@@ -125,12 +152,14 @@ class FisherModel(DistributedModel):
         """`fit`, then `consolidate`, for one fragment after another.
 
         Args:
-            strengths: Train each fragment once per strength, and keep the best on
-                `validation_data`. `FisherModel.STRENGTHS` is a good grid.
+            strengths: Keep one run for each of these strengths. After each fragment, the model is
+                the run that is best on `validation_data`. The other runs are saved with it, and a
+                later call goes on with them unless the model has changed in between.
+                `FisherModel.STRENGTHS` is a good grid.
             monitor: The validation log that compares the strengths.
             max_examples: As in `consolidate`.
             rounds: How often to go through the fragments. Each later round is penalised by the
-                previous round's sum, and then replaces it.
+                previous round's sum, and then replaces it. `strengths` are compared in the first.
 
         The other arguments are those of `DistributedModel.fit_fragments`.
 
@@ -138,9 +167,9 @@ class FisherModel(DistributedModel):
             One `History` per fragment and round. Its `strength` is the strength that was used,
             and its `strength_scores` holds the monitored value of each one that was tried.
         """
-        arguments = self._sequence_arguments(epochs, batch_size, rounds, verbose, fit_arguments)
+        common = self, epochs, batch_size, rounds, verbose, fit_arguments
         sequence = FisherSequence(
-            *arguments, strengths=strengths, monitor=monitor, max_examples=max_examples
+            *common, strengths=strengths, monitor=monitor, max_examples=max_examples
         )
         return sequence.run(fragments, backup_dir)
 
@@ -151,35 +180,9 @@ class FisherModel(DistributedModel):
         return self._factor() * self._memory.quadratic(self.damping)[0]
 
     def fisher_diagonal(self) -> list[np.ndarray]:
-        """The Fisher's diagonal, as a mean over the examples seen: one array per trainable weight."""
+        """The Fisher's diagonal, as a mean over the examples seen: an array per trainable weight."""
         known = self._memory.mean_diagonal() if self.built else {}
         return [known.get(id(w), np.zeros(w.shape, np.float32)) for w in self.trainable_weights]
-
-    def __init__(
-        self,
-        network: keras.Model,
-        strength: float = 1.0,
-        structure: str = "auto",
-        estimator: str = "auto",
-        decay: float = 1.0,
-        trace_strength: float = 0.0,
-        seed: int | None = None,
-        *,
-        damping: float = 0.0,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(network, seed=seed, **kwargs)
-        self._structure = check_choice("structure", structure, ("auto", *STRUCTURES))
-        self._estimator = check_choice("estimator", estimator, ESTIMATORS)
-        self._trace_strength = check_amount("trace_strength", trace_strength)
-        self._damping = check_amount("damping", damping, most=1)
-        self.decay = check_amount("decay", decay, most=1)
-        self._penalty_tracker = keras.metrics.Mean(name="penalty")
-        self._strength = self._add_state("strength", dtype="float64")
-        self._rows = self._add_state("rows")  # n, in the formula
-        self._has_penalty = False
-        self._layout: dict[str, Any] | None = None
-        self.strength = strength
 
     # These are frozen into the state or the compiled steps, so they cannot be set.
     structure = property(lambda self: self._structure)
@@ -195,9 +198,9 @@ class FisherModel(DistributedModel):
     def strength(self, value: float) -> None:
         self._strength.assign(np.float64(check_amount("strength", value)))
         if value > 0:
-            self._trace_penalty()
+            self._enable_penalty()
 
-    def _trace_penalty(self) -> None:
+    def _enable_penalty(self) -> None:
         """A model that has only had strength 0 traces no penalty, so it is exactly stock Keras."""
         if not self._has_penalty:
             self._has_penalty = True
@@ -220,6 +223,7 @@ class FisherModel(DistributedModel):
 
     def reset(self) -> None:
         super().reset()
+        self._rivals = Rivals()
         if self.built:
             self._memory.forget()
 
@@ -239,18 +243,6 @@ class FisherModel(DistributedModel):
             for g, w in zip(gradients, self.trainable_weights, strict=True)
         ]
 
-    def _trace_term(self, batch: Batch) -> tf.Tensor:
-        """This replica's part of `trace_strength` times the mean trace over the global batch."""
-        if not self.trace_strength:
-            return tf.constant(0.0)
-        estimator = self._resolved_estimator()
-        directions = exact_directions(self._terms()) if estimator == "exact" else 1
-        if estimator == "sampled" or directions is None or directions > 32:
-            estimator, directions = "signs", 1  # drawn labels would bias the gradient
-        trace = summed_trace(self, self._plan(), batch, estimator, directions)
-        rows = tf.cast(_replicas.rows(batch), tf.float32)
-        return self.trace_strength * _replicas.share(batch) * trace / rows
-
     def _prepare(self, fragment: Fragment) -> None:
         super()._prepare(fragment)
         covered = {id(weight) for weight in self._memory.weights}
@@ -260,20 +252,11 @@ class FisherModel(DistributedModel):
                 "Fisher. Wrap the network in a new FisherModel, or build the model while the "
                 "layer is trainable and freeze it afterwards."
             )
-        self._cached("estimator", self._resolved_estimator)
-        self._cached("followed", lambda: self._memory.structure.follow(self._plan))
-        if self.trace_strength:
-            self._plan()  # it needs a trace of its own, so not within the step's
+        _ = self._meter  # made now, since a step cannot trace it
 
-    def _plan(self) -> Plan:
-        inputs = self._signature.batch[0]
-        return self._cached("plan", lambda: make_plan(self.network, self._memory.weights, inputs))
-
-    def _terms(self) -> list[LossTerm]:
-        return loss_terms(self, self._signature.batch[1], self._signature.outputs, None)
-
-    def _resolved_estimator(self) -> str:
-        return resolve_estimator(self.estimator, self._terms())
+    @property
+    def _meter(self) -> FisherMeter:
+        return self._cached("meter", lambda: FisherMeter(self))
 
     def _start_fit(self, fragment: Fragment, **extras: Any) -> Fragment:
         self.strength = self.strength  # `load_weights` may have changed it
@@ -284,53 +267,20 @@ class FisherModel(DistributedModel):
             self._rows.assign(fragment.rows if known else self._memory.mean_fragment_rows())
         return super()._start_fit(fragment, **extras)
 
-    def _measure(
-        self,
-        fragment: Fragment,
-        batch_size: int | None,
-        max_examples: int | None,
-        checked: bool = False,
-    ) -> Evidence:
-        """The Fisher of `fragment`, summed over all of its rows."""
-        for name, value in (("batch_size", batch_size), ("max_examples", max_examples)):
-            if value is not None:
-                check_count(name, value)
-        fisher_pass = self._cached(
-            "fisher_pass",
-            lambda: FisherPass(
-                self, self._plan(), self._memory.structure, self._resolved_estimator()
-            ),
-        )
-        if not checked:
-            self._check(fragment)
-        rng = self._rng("fisher")
-        seed = int(rng.integers(2**62))
-        batches = fragment.sample(fisher_pass.batch_size(batch_size), max_examples, rng)
-        if not isinstance(fragment, ArrayFragment):
-            batches = self._checked(batches)
-        sums, used = fisher_pass.run(batches, seed)
-        if used == 0:
-            raise ValueError(EMPTY)
-        rows = fragment.rows or used
-        arrays = [total.numpy() * np.float32(rows / used) for total in sums]
-        if not all(np.isfinite(array).all() for array in arrays):
-            raise NotFiniteError(
-                "The Fisher has NaN or infinite values, so it was not added. Check the network's "
-                "weights, and scale very large inputs down."
-            )
-        return Evidence.of_fragment(arrays, rows)
-
-    def _checked(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        rows = 0
-        for batch in batches:
-            self._check_batch(batch, rows)
-            rows += int(_replicas.rows(batch))
-            yield batch
-
     def _end_fragment(self) -> None:
         self._memory.move_anchor()
         self._rows.assign(self._memory.mean_fragment_rows())  # until the next size is known
         self._fragments_seen.assign_add(1)
+
+    def save_own_variables(self, store: Any) -> None:
+        super().save_own_variables(store)
+        for name, array in self._rivals.current(self).to_arrays().items():
+            store[name] = array
+
+    def load_own_variables(self, store: Any) -> None:
+        arrays = {name: np.asarray(store[name]) for name in store.keys()}  # noqa: SIM118
+        self._rivals = Rivals.from_arrays(arrays)
+        super().load_own_variables({k: v for k, v in arrays.items() if not k.startswith("rival_")})
 
     def get_config(self) -> dict[str, Any]:
         names = ("strength", "structure", "estimator", "decay", "trace_strength", "damping")

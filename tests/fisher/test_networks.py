@@ -115,7 +115,7 @@ def test_weights_without_a_trusted_tap_get_the_diagonal_penalty():
     model.consolidate(VECTORS, np.arange(5) % 3)
     kernel = model.network.encode.kernel
     kernel.assign(kernel + 1)
-    assert model.penalty() == pytest.approx(model.fisher_diagonal()[0].sum() / 2, rel=1e-5)
+    assert float(model.penalty()) == pytest.approx(model.fisher_diagonal()[0].sum() / 2, rel=1e-5)
 
 
 def test_adaptive_statistics_are_constants_of_the_whole_batch():

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+import zipfile
 
 import keras
 import numpy as np
@@ -136,6 +137,56 @@ def test_the_strength_is_chosen_on_the_validation_data(capsys):
         run(strengths=(1, 10))
 
 
+def test_each_strength_keeps_a_run_of_its_own(tmp_path):
+    model = fisher_model(optimizer=keras.optimizers.Adam(0.05), seed=0)
+    start = model.network.get_weights()
+    options = {"epochs": 3, "validation_data": VALIDATION, "verbose": 0}
+    search = {"strengths": (0.1, 3, 100), **options}
+
+    def restarted(strength=1):
+        model.reset()
+        model.network.set_weights(start)
+        model.strength = strength
+        return model
+
+    alone = {}
+    for strength in search["strengths"]:
+        last = restarted(strength).fit_fragments(FRAGMENTS, **options)[-1]
+        alone[strength] = last.history["val_loss"][-1], state(model)
+    scores = {strength: score for strength, (score, _) in alone.items()}
+    assert restarted().fit_fragments(FRAGMENTS, **search)[-1].strength_scores == scores
+    np.testing.assert_array_equal(state(model), alone[min(scores, key=scores.get)][1])
+
+    # The runs outlast a call and a saved file, whose size stays the same.
+    restarted()
+    sizes = []
+    for fragment in FRAGMENTS[:2]:
+        model.fit_fragments([fragment], **search)
+        model.save(tmp_path / "model.keras")
+        with zipfile.ZipFile(tmp_path / "model.keras") as archive:
+            sizes.append(archive.getinfo("model.weights.h5").file_size)
+    assert sizes[0] == sizes[1]
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    (last,) = loaded.fit_fragments(FRAGMENTS[2:], **search)
+    assert last.strength_scores == pytest.approx(scores, rel=1e-6)
+
+    # A change that the other runs did not get makes all start again from the model.
+    model.optimizer.learning_rate = 0.0
+    (last,) = model.fit_fragments(FRAGMENTS[2:], **search)
+    assert len(set(last.strength_scores.values())) == 1
+
+
+def test_a_strength_that_diverges_is_passed_over():
+    model = fisher_model(optimizer="sgd")
+    options = {"epochs": 9, "validation_data": VALIDATION, "verbose": 0}
+    histories = model.fit_fragments(FRAGMENTS, strengths=(1, 1e12), **options)
+    assert [set(history.strength_scores) for history in histories] == [set(), {1}, {1}]
+    with pytest.raises(ValueError, match="lower the learning rate or the strength"):
+        model.fit_fragments(FRAGMENTS, strengths=(1e12,), **options)
+    with pytest.raises(ValueError, match="`monitor` must be one of"):
+        model.fit_fragments(FRAGMENTS, strengths=(1,), monitor="val_accuracy", **options)
+
+
 class Killed(BaseException):
     pass
 
@@ -161,8 +212,10 @@ def test_a_backup_resumes_after_any_fragment(tmp_path):
     def run(fragments, **options):
         model.reset()
         model.network.set_weights(start)
-        histories = model.fit_fragments(fragments, rounds=2, verbose=0, **options)
-        return [history.history for history in histories], state(model)
+        model.strength = 1
+        search = {"strengths": (0.1, 30), "validation_data": VALIDATION}
+        histories = model.fit_fragments(fragments, rounds=2, verbose=0, **search, **options)
+        return [(each.history, each.strength_scores) for each in histories], state(model)
 
     expected_histories, expected = run(FRAGMENTS)
     for lives in range(1, 6):

@@ -1,0 +1,163 @@
+"""Jobs whose results must not depend on the strategy. As a script, this is one of two workers."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers
+
+import keras_shift as ks
+from reference import SPARSE, fisher_model, flat, mlp, table
+
+# At batch 32, the first has one odd batch and the second ends in one row, so a replica gets none.
+FRAGMENTS = [(*table(rows, rows), np.linspace(0.5, 1.5, rows)) for rows in (27, 65)]
+VALIDATION = table(33, 1)
+
+
+def outcome(model, *histories):
+    results = {"weights": flat(model.network.get_weights())}
+    for number, history in enumerate(histories):
+        results |= {f"{name} {number}": values for name, values in history.history.items()}
+    if isinstance(model, ks.FisherModel):
+        results |= {"fisher": flat(model.fisher_diagonal())}
+    return results
+
+
+def fragments_with_a_choice_of_strength(strategy, folder):
+    keras.utils.set_random_seed(0)
+    with strategy.scope():
+        hidden = [
+            layers.BatchNormalization(synchronized=True),
+            layers.Dense(4, "tanh"),
+            ks.layers.AdaptiveNormalization(prior_size=4),
+        ]
+        model = fisher_model(
+            mlp(hidden=hidden),
+            optimizer=keras.optimizers.SGD(0.1, momentum=0.9),
+            compile={"metrics": ["accuracy"]},
+            structure="kronecker",
+            seed=0,
+        )
+    histories = model.fit_fragments(
+        FRAGMENTS, 2, 32, validation_data=VALIDATION, strengths=(0.1, 10), verbose=0
+    )
+    return outcome(model, *histories) | {
+        "strength": histories[-1].strength,
+        "scores": list(histories[-1].strength_scores.values()),
+        "evaluate": model.evaluate(*VALIDATION, verbose=0),
+        "predict": model.predict(VALIDATION[0], verbose=0),
+    }
+
+
+def fit_and_consolidate_with_an_odd_batch(strategy, folder):
+    with strategy.scope():
+        model = fisher_model(
+            mlp(hidden=[layers.PReLU(), layers.ActivityRegularization(0.01)]),
+            optimizer=keras.optimizers.Adam(0.02, global_clipnorm=0.5),
+            structure="full",
+            trace_strength=0.05,
+        )
+    x, y, _ = FRAGMENTS[0]
+    model.consolidate(x, y, class_weight={0: 2.0}, batch_size=13)
+    callbacks = [
+        keras.callbacks.LearningRateScheduler(lambda epoch: 0.02 / (1 + epoch)),
+        keras.callbacks.ModelCheckpoint(folder / "checkpoint.keras"),
+    ]
+    dataset = tf.data.Dataset.from_tensor_slices(FRAGMENTS[1]).batch(7)
+    history = model.fit(
+        dataset, epochs=2, validation_data=VALIDATION, callbacks=callbacks, verbose=0
+    )
+    saved = keras.saving.load_model(folder / "checkpoint.keras")  # outside the strategy
+    return outcome(model, history) | {"penalty": [model.penalty(), saved.penalty()]}
+
+
+def a_plain_network_with_masks_and_two_outputs(strategy, folder):
+    rng = np.random.default_rng(0)
+    tokens = rng.integers(1, 5, (65, 4)) * (np.arange(4) < rng.integers(1, 5, (65, 1)))
+    y = {"tags": rng.integers(3, size=(65, 4)), "size": rng.normal(size=65)}
+    keras.utils.set_random_seed(0)
+    with strategy.scope():
+        inputs = keras.Input((4,), dtype="int32")
+        embedded = layers.Embedding(5, 3, mask_zero=True)(inputs)
+        tags = layers.Dense(3, kernel_regularizer="l2", name="tags")(embedded)
+        size = layers.Dense(1, name="size")(layers.GlobalAveragePooling1D()(embedded))
+        model = ks.DistributedModel(keras.Model(inputs, [tags, size]))
+        model.compile(
+            keras.optimizers.SGD(0.5), {"tags": SPARSE, "size": "mse"}, steps_per_execution=2
+        )
+    return outcome(model, model.fit(tokens, y, epochs=2, shuffle=False, verbose=0))
+
+
+def each_row_once_in_a_shuffled_epoch(strategy, folder):
+    with strategy.scope():
+        counter = layers.Dense(1, use_bias=False, kernel_initializer="zeros")
+        model = ks.DistributedModel(keras.Sequential([keras.Input((20,)), counter]))
+        model.compile(keras.optimizers.SGD(4.0), lambda _, y_pred: -y_pred)
+    keras.utils.set_random_seed(os.getpid())  # as workers differ when nobody seeds them
+    model.fit(np.eye(20), np.zeros(20), batch_size=4, epochs=2, verbose=0)
+    return outcome(model)
+
+
+def dynamic_weighting(strategy, folder):
+    with strategy.scope():
+        model = ks.DIWModel(mlp(), seed=0)
+        model.compile(keras.optimizers.SGD(0.1), SPARSE)
+    histories = model.fit_fragments(FRAGMENTS, 2, 32, target_data=VALIDATION, verbose=0)
+    return outcome(model, *histories)
+
+
+JOBS = {
+    job.__name__: job
+    for job in (
+        fragments_with_a_choice_of_strength,
+        fit_and_consolidate_with_an_odd_batch,
+        a_plain_network_with_masks_and_two_outputs,
+        each_row_once_in_a_shuffled_epoch,
+        dynamic_weighting,
+    )
+}
+
+
+def backed_up(strategy, folder, dies=False):
+    """Three fragments, with dropout and sampled labels. Also returns the epochs that it trained."""
+    keras.utils.set_random_seed(0)
+    with strategy.scope():
+        hidden = [layers.BatchNormalization(), layers.Dropout(0.3)]
+        model = fisher_model(mlp(hidden=hidden), estimator="sampled", seed=1)
+    epochs = []
+
+    def count(epoch, logs):
+        epochs.append(epoch)
+        if dies and len(epochs) == 3:  # halfway through the second fragment
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    callbacks = [keras.callbacks.LambdaCallback(on_epoch_end=count)]
+    fragments = [*FRAGMENTS, (*VALIDATION, np.ones(33))]
+    histories = model.fit_fragments(fragments, 2, backup_dir=folder, callbacks=callbacks, verbose=0)
+    return model, outcome(model, *histories) | {"epochs": len(epochs)}
+
+
+def work(folder, stage):
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    index = strategy.cluster_resolver.task_id
+    own = folder / f"worker-{index}"  # machines need not share a disk
+    own.mkdir(exist_ok=True)
+    if stage == "first":
+        for name, job in JOBS.items():
+            np.savez(own / name, **job(strategy, own))
+        np.savez(own / "unbroken", **backed_up(strategy, None)[1])
+        backed_up(strategy, own / "backup", dies=index == 1)
+    else:
+        model, results = backed_up(strategy, own / "backup")
+        np.savez(own / "resumed", **results)
+        if index == 0:
+            model.save(folder / "by-the-chief-alone.keras")
+    strategy.reduce("SUM", strategy.run(lambda: tf.ones(())), axis=None)  # leave together
+
+
+if __name__ == "__main__":
+    work(Path(sys.argv[1]), sys.argv[2])

@@ -1,0 +1,102 @@
+"""One device, two replicas and two workers give the same answers."""
+
+import functools
+import signal
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import distributed_jobs
+from distributed_jobs import FRAGMENTS, JOBS
+from reference import assert_same_weights, fisher_model, flat
+from workers import two_workers
+
+GPUS = len(tf.config.list_physical_devices("GPU"))
+
+
+@pytest.fixture(scope="module")
+def on_one_device(tmp_path_factory):
+    @functools.cache
+    def results(name):
+        with tf.device("CPU:0"):
+            return JOBS[name](tf.distribute.get_strategy(), tmp_path_factory.mktemp("one"))
+
+    return results
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """The folder of a cluster that ran every job, lost a worker in the last, and was restarted."""
+    folder = tmp_path_factory.mktemp("cluster")
+    with two_workers(distributed_jobs.__file__, folder, "first") as (_, second):
+        assert second.wait(timeout=900) == -signal.SIGKILL
+    with two_workers(distributed_jobs.__file__, folder, "again") as workers:
+        assert [worker.wait(timeout=300) for worker in workers] == [0, 0]
+    return folder
+
+
+def assert_same(found, expected, atol=1e-4):
+    assert set(found) == set(expected)
+    for name in expected:
+        assert np.isfinite(expected[name]).all()
+        np.testing.assert_allclose(found[name], expected[name], atol=atol, rtol=0, err_msg=name)
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_two_replicas(job, on_one_device, mirrored, tmp_path):
+    assert_same(JOBS[job](mirrored, tmp_path), on_one_device(job))
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_two_workers(job, on_one_device, cluster):
+    for worker in range(2):
+        assert_same(np.load(cluster / f"worker-{worker}" / f"{job}.npz"), on_one_device(job))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("gpus", [1, 2])
+@pytest.mark.parametrize("job", JOBS)
+def test_gpus(job, gpus, on_one_device, tmp_path):
+    if gpus > GPUS:
+        pytest.skip(f"needs {gpus} GPUs")
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    strategy = tf.distribute.MirroredStrategy() if gpus > 1 else tf.distribute.get_strategy()
+    assert_same(JOBS[job](strategy, tmp_path), on_one_device(job))
+
+
+def test_a_killed_worker_costs_only_the_fragment_in_progress(cluster):
+    for worker in (cluster / "worker-0", cluster / "worker-1"):
+        unbroken, resumed = (dict(np.load(worker / f"{n}.npz")) for n in ("unbroken", "resumed"))
+        assert (unbroken.pop("epochs"), resumed.pop("epochs")) == (6, 4)
+        assert_same(resumed, unbroken, atol=1e-6)
+
+
+def test_only_the_chief_writes_the_backup(cluster):
+    assert [path.parent.parent.name for path in cluster.glob("*/backup/*")] == ["worker-0"]
+
+
+def test_the_chief_can_save_alone_and_the_file_loads_without_a_strategy(cluster):
+    model = keras.saving.load_model(cluster / "by-the-chief-alone.keras")
+    expected = np.load(cluster / "worker-1" / "resumed.npz")
+    np.testing.assert_allclose(flat(model.network.get_weights()), expected["weights"], atol=1e-6)
+    np.testing.assert_allclose(flat(model.fisher_diagonal()), expected["fisher"], atol=1e-6)
+
+
+def test_a_model_saved_without_a_strategy_goes_on_under_one(mirrored, tmp_path):
+    model = fisher_model(structure="kronecker", seed=0)
+    model.fit_fragments(FRAGMENTS[:1], verbose=0)
+    model.save(tmp_path / "model.keras")
+    with mirrored.scope():
+        loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert loaded.distribute_strategy.num_replicas_in_sync == 2
+    for each in (model, loaded):
+        each.fit_fragments(FRAGMENTS[1:], verbose=0)
+    assert_same_weights(model, loaded, atol=1e-5)
+
+
+def test_a_network_from_outside_the_strategys_scope_is_refused(mirrored):
+    network = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3)])
+    with pytest.raises(ValueError, match="scope"), mirrored.scope():
+        fisher_model(network).fit_fragments(FRAGMENTS, verbose=0)
