@@ -23,6 +23,10 @@ KINDS = {
     "ranking": "fragments.ranking",
     "shift": "shift",
     "label-noise": "label_noise.kind",
+    "norm-images": "normalization.images",
+    "norm-sensors": "normalization.sensors",
+    "norm-image-probe": "normalization.image_probe",
+    "norm-sensor-probe": "normalization.sensor_probe",
 }
 
 

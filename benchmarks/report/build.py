@@ -58,9 +58,18 @@ def _ordered(records: Sequence[Record]) -> list[Record]:
 
     That a dataset was missing is left out once it has been found, here or on another machine.
     """
-    found = {(r.run.kind, r.run.dataset) for r in records if r.status != "not run"}
+
+    def subject(record: Record) -> tuple[str, str]:
+        """A missing file has the suite's name for it; once read, it has no folder or extension."""
+        return record.run.kind, Path(record.run.dataset).name.partition(".")[0]
+
+    found = {subject(record) for record in records if record.status != "not run"}
     return sorted(
-        (r for r in records if r.status != "not run" or (r.run.kind, r.run.dataset) not in found),
+        (
+            record
+            for record in records
+            if record.status != "not run" or subject(record) not in found
+        ),
         key=lambda r: (r.run.dataset, r.run.comparison, r.run.method, r.run.seed, r.run.id),
     )
 

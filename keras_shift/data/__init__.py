@@ -2,7 +2,7 @@
 
 from .corruptions import CORRUPTIONS, corrupt
 from .dataset import Column, Dataset
-from .errors import DataError, DataWarning, printable
+from .errors import DataError, DataWarning
 from .fragments import SPLITS, Fragment, fragment
 from .images import IMAGE_NAMES, is_available, load_images
 from .loading import keel_names, load
@@ -36,7 +36,6 @@ __all__ = [
     "keel_names",
     "load",
     "load_images",
-    "printable",
     "read_jigsaws",
     "read_recordings",
     "read_strokerehab",

@@ -117,7 +117,7 @@ def test_stored_records_load_and_go_on(command, results, no_figures):
     before = Path("stored/records.jsonl").read_bytes()
     flags = "haberman --fragments 2 --epochs 2 --methods sequential,fisher --out stored"
     assert "already holds 5 of 5 runs" in command("compare", *flags.split(), "--seeds", 2).err
-    status, out, err = command("compare", "haberman", *flags.split()[1:], "--methods", "sequential")
+    status, _, err = command("compare", "haberman", *flags.split()[1:], "--methods", "sequential")
     assert status == 0
     assert "already holds 3 of 6 runs" in err
     assert Path("stored/records.jsonl").read_bytes().startswith(before)

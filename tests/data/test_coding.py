@@ -90,6 +90,15 @@ def test_a_sign_does_not_make_another_class(read):
     assert read(table(x=range(6), label=["+1", "-1", "1"] * 2)).class_names == ("-1", "1")
 
 
+def test_a_misspelt_group_or_category_is_noted_but_not_a_rare_numbered_one(read):
+    content = table(ward=["north", "south"] * 5 + ["north."], x=range(11))
+    for options in ({"by": "ward"}, {}):
+        (note,) = read(content, **options).notes
+        assert note.startswith("In 'ward', 'north.' has one row")
+        assert note.endswith("line 12. Did you mean 'north'?")
+    assert not read(table(ward=["ward 1"] * 10 + ["ward 7"], x=range(11)), by="ward").notes
+
+
 def test_suspect_categories_are_noted(read):
     (note,) = read(table(x=range(11), label=["positive", "negative"] * 5 + ["posit"])).notes
     assert note.endswith("line 12. Did you mean 'positive'?")

@@ -13,6 +13,8 @@ from ..table import Cells, Table, fold, number_text, tidy
 
 # 3.0, 3.0e+00 and +3 are 3. 3.000 is left alone: it may be three thousand.
 _WHOLE = re.compile(r"[-+]?\d{1,15}([.,](0{1,2}|0{4,})|\.\d+[eE][-+]\d\d)|\+\d")
+_DIGITS = re.compile(r"\d+")
+_FEW = 20
 
 
 class Categories(NamedTuple):
@@ -75,6 +77,22 @@ def read_categories(table: Table, cells: Cells, options: Options) -> Categories:
         [commonest[key(name)] for name in found.names],
         tuple(sorted(commonest.values(), key=_rank)),
     )
+
+
+def note_misspellings(table: Table, cells: Cells, found: Categories) -> None:
+    """Points out a word that occurs once and resembles a common one: a typo, or a cut line."""
+    if cells.declared is not None or len(found.names) > _FEW:
+        return
+    sizes = np.bincount(found.codes + 1, minlength=len(found.names) + 1)[1:]
+    common = [name for name, size in zip(found.names, sizes, strict=True) if size >= 5]
+    for name, size in zip(found.names, sizes, strict=True):
+        # "site 7" is no misspelling of "site 1".
+        alike = [other for other in common if _DIGITS.findall(other) == _DIGITS.findall(name)]
+        if size == 1 and (hint := suggestion(name, alike)):
+            place = table.where(found.first_row(name))
+            table.notes.append(
+                f"In {quote(cells.name)}, {quote(name)} has one row, at {place}.{hint}"
+            )
 
 
 def _match_declared(

@@ -12,7 +12,7 @@ from ..errors import quote
 from ..options import Options
 from ..table import Cells, Table, fold, fold_words
 from . import dates
-from .categories import read_categories
+from .categories import note_misspellings, read_categories
 from .numerals import Numerals
 
 _MOST_CATEGORIES = 256
@@ -67,8 +67,9 @@ def read_feature(
                 f"{quote(cells.name)} holds values such as {quote(sample[0])} and was read as "
                 "nominal. If they are quantities, remove the unit."
             )
-    codes, names = read_categories(table, cells, options)
-    return Feature(cells.name, codes.astype(np.int32), names)
+    found = read_categories(table, cells, options)
+    note_misspellings(table, cells, found)
+    return Feature(cells.name, found.codes.astype(np.int32), found.names)
 
 
 def _identifies(cells: Cells) -> bool:

@@ -9,7 +9,7 @@ from ..errors import DataError, counted, option, quote
 from ..options import Options
 from ..table import Cells, Table, fold_words
 from . import dates
-from .categories import Categories, read_categories
+from .categories import Categories, note_misspellings, read_categories
 
 NO_GROUP = "(missing)"
 
@@ -22,6 +22,7 @@ def read_groups(
 ) -> Categories:
     """The groups of the given rows: in time order if they are dates, else as they first appear."""
     found = read_categories(table, cells, options)
+    note_misspellings(table, cells, found)
     codes, first = np.unique(found.codes[rows], return_index=True)
     names = [found.names[code] for code in codes[np.argsort(first)] if code >= 0]
     if not names:

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import DataError, listing, option, quote, suggestion
+from ..errors import DataError, listing, option, quote
 from ..options import Options
 from ..table import Cells, Table, fold
-from .categories import Categories, read_categories
+from .categories import Categories, note_misspellings, read_categories
 from .numerals import Numerals
 
 _USUAL_NAMES = ("target", "class", "label")
@@ -71,19 +71,9 @@ def read_target(
             f"such as {listing(names[:2])}, in {labelled.sum():,} rows. Name another with --target "
             f"(target=), or give {option('task', 'classification')} if they are classes."
         )
-    if cells.declared is None and values is None and len(names) <= _FEW_CLASSES:
-        _note_misspelling(table, Categories(codes, names))
+    if values is None:
+        note_misspellings(table, cells, Categories(codes, names))
     return Target(codes, labelled, names)
-
-
-def _note_misspelling(table: Table, classes: Categories) -> None:
-    """Points out a label that occurs once and resembles a common one: a typo, or a cut line."""
-    sizes = np.bincount(classes.codes + 1, minlength=len(classes.names) + 1)[1:]
-    common = [name for name, size in zip(classes.names, sizes, strict=True) if size >= 5]
-    for name, size in zip(classes.names, sizes, strict=True):
-        if size == 1 and (hint := suggestion(name, common)):
-            place = table.where(classes.first_row(name))
-            table.notes.append(f"The class {quote(name)} has one row, at {place}.{hint}")
 
 
 def _is_quantity(table: Table, cells: Cells, values: np.ndarray) -> bool:
