@@ -1,72 +1,66 @@
-"""The trained networks behind the adaptation targets, cached by seed."""
+"""The trained networks behind the adaptation targets. `norm-sensors` shares the sensor ones."""
 
-import math
+import functools
+from dataclasses import dataclass
 from pathlib import Path
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 import keras_shift as ks
 
-VALIDATION_IMAGES = 5000
-"""This many images at the end of CIFAR-10's training set are kept out of training."""
+from ..datasets import Source
+from ..experiments.normalization.recipes import ImageRecipe, SensorRecipe
+from ..experiments.normalization.tasks import ImageTask, SensorTask, checksum_of
+from ..experiments.normalization.training import Trainer
+from ..hardware import Hardware
+from ..suites.cache import ModelCache
+
+IMAGES = ImageRecipe(epochs=5, batch_size=128, learning_rate=0.01, weight_decay=0.05)
+SENSORS = SensorRecipe(
+    width=0.125,
+    epochs=3,
+    batch_size=32,
+    learning_rate=0.01,
+    weight_decay=0.05,
+    validation_share=0.1,
+    test_share=0.3,
+    stride=100,
+)
 
 
-def standardised(images: np.ndarray) -> np.ndarray:
-    """Images in [0, 1], scaled by the channel statistics of CIFAR-10's training set."""
-    return (images - np.float32([0.491, 0.482, 0.447])) / np.float32([0.247, 0.243, 0.262])
+@dataclass
+class Bench:
+    """The data and trained networks, loaded when first needed. `rows` limits the test images."""
 
+    data_dir: Path
+    cache_dir: Path
+    rows: int
 
-def image_network(
-    x: np.ndarray, y: np.ndarray, seed: int, folder: Path, epochs: int
-) -> keras.Model:
-    """The small ResNet, trained on all but the last images of `x` with random mirroring."""
-    path = folder / f"cifar10_small_resnet_{epochs}_epochs_seed_{seed}.keras"
-    if not path.exists():
-        keras.utils.set_random_seed(seed)
-        x, y = standardised(x[:-VALIDATION_IMAGES]), y[:-VALIDATION_IMAGES]
-        data = _batches((x, y), 128).map(lambda x, y: (tf.image.random_flip_left_right(x), y))
-        _train(ks.networks.small_resnet(x.shape[1:], 10), data, epochs, 1e-2, path)
-    return keras.saving.load_model(path)
+    @functools.cached_property
+    def cifar(self) -> ImageTask:
+        dataset = ks.data.load_images("cifar10", self.data_dir, dtype="uint8")
+        return ImageTask(Source.of(dataset), IMAGES)
 
+    @functools.cached_property
+    def hapt(self) -> "ks.data.Recordings":
+        return ks.data.read_recordings(self.data_dir / "hapt.npz")
 
-def sensor_network(
-    windows: "ks.data.Windows", classes: int, seed: int, folder: Path, epochs: int
-) -> keras.Model:
-    """The sensor DenseNet at an eighth of its width."""
-    path = folder / f"hapt_sensor_densenet_{epochs}_epochs_seed_{seed}.keras"
-    if not path.exists():
-        keras.utils.set_random_seed(seed)
-        data = _batches((windows.x, windows.y, windows.sample_weight), 32)
-        network = ks.networks.sensor_densenet(windows.x.shape[1:], classes, width=0.125)
-        _train(network, data, epochs, 5e-3, path)
-    return keras.saving.load_model(path)
+    @functools.cached_property
+    def hapt_checksum(self) -> str:
+        return checksum_of(self.hapt)
 
+    def test_pixels(self, rows: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        dataset = self.cifar.source.dataset
+        return np.asarray(dataset.x_test)[:rows], np.asarray(dataset.y_test)[:rows]
 
-def _batches(arrays: tuple, size: int) -> tf.data.Dataset:
-    rows = len(arrays[0])
-    return tf.data.Dataset.from_tensor_slices(arrays).shuffle(rows).batch(size, drop_remainder=True)
+    def image_network(self, seed: int) -> keras.Model:
+        return self._trained(self.cifar, "small_resnet", seed)
 
+    def sensors(self, seed: int) -> tuple[keras.Model, "ks.data.SubjectSplit"]:
+        task = SensorTask(self.hapt, self.hapt_checksum, SENSORS, seed)
+        return self._trained(task, "sensor_densenet", seed), task.split
 
-def _train(
-    network: keras.Model, data: tf.data.Dataset, epochs: int, rate: float, path: Path
-) -> None:
-    """Train for one cycle of the learning rate, and save the network without its optimizer."""
-    steps = len(data) * epochs
-    warmup = math.ceil(steps / 5)
-    schedule = keras.optimizers.schedules.CosineDecay(
-        rate / 25, steps - warmup, warmup_target=rate, warmup_steps=warmup
-    )
-    trainer = keras.Model(network.input, network.output)
-    trainer.compile(
-        keras.optimizers.AdamW(schedule, weight_decay=0.05),
-        keras.losses.SparseCategoricalCrossentropy(from_logits=True),
-        weighted_metrics=["accuracy"],
-        jit_compile=False,
-    )
-    trainer.fit(data, epochs=epochs, shuffle=False, verbose=2)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(".partial.keras")
-    network.save(partial)
-    partial.replace(path)
+    def _trained(self, task: ImageTask | SensorTask, network: str, seed: int) -> keras.Model:
+        trainer = Trainer(task, network, ModelCache(self.cache_dir))
+        return trainer.trained("batch", seed, Hardware.find("single"))[0]

@@ -1,14 +1,16 @@
 """Measures what adapting a trained network gains, and where it loses.
 
-    python -m benchmarks.targets.adaptation PART --images DIR --hapt FILE --models DIR
+    python -m benchmarks.targets.adaptation PART [PART ...] --data-dir DIR --cache-dir DIR
 
-Each network is trained once per seed and kept in the folder of models. The part `prior` sees only
-validation data: it is how the default `prior_size` of `predict_by_group` was chosen.
+The data folder holds cifar10.npz and hapt.npz. The cache keeps each trained network and, under
+`adaptation/`, each part's scores for each seed, so the same command resumes. The part `prior` sees
+only validation data: it is the check on the default `prior_size` of `predict_by_group`.
 """
 
 import argparse
-import functools
-from collections.abc import Iterator
+import dataclasses
+import json
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import keras
@@ -16,7 +18,11 @@ import numpy as np
 
 import keras_shift as ks
 
-from ._adaptation_networks import VALIDATION_IMAGES, image_network, sensor_network, standardised
+from ..experiments.normalization.training import Predictor
+from ..files import replace
+from ..records import digest
+from ..statistics import Estimate
+from ._adaptation_networks import IMAGES, SENSORS, Bench
 
 Row = tuple[str, float, float]
 """A condition, the accuracy with fixed statistics, and the accuracy after adapting."""
@@ -27,111 +33,74 @@ SAMPLE_CORRUPTIONS = ("gaussian_noise", "defocus_blur", "fog")
 STILL_POSTURES = (3, 4, 5)  # HAPT's sitting, standing and lying
 
 
-class Bench:
-    """The data and trained networks, loaded when a part first needs them."""
-
-    def __init__(self, options: argparse.Namespace) -> None:
-        self.options = options
-        self._corrupted: dict[str, np.ndarray] = {}
-
-    @functools.cached_property
-    def cifar(self) -> "ks.data.Dataset":
-        return ks.data.load("cifar10", data_dir=self.options.images)
-
-    @functools.cached_property
-    def hapt(self) -> "ks.data.Recordings":
-        return ks.data.read_recordings(self.options.hapt)
-
-    def image_network(self, seed: int) -> keras.Model:
-        return image_network(
-            self.cifar.x, self.cifar.y, seed, self.options.models, self.options.epochs
-        )
-
-    def test_images(self, corruption: str | None = None) -> tuple[np.ndarray, np.ndarray]:
-        x, y = self.cifar.x_test[: self.options.rows], self.cifar.y_test[: self.options.rows]
-        if corruption is None:
-            return standardised(x), y
-        if corruption not in self._corrupted:
-            pixels = np.rint(x * 255).astype("uint8")
-            self._corrupted[corruption] = ks.data.corrupt(pixels, corruption, SEVERITY)
-        return standardised(self._corrupted[corruption] / np.float32(255)), y
-
-    def sensors(self, seed: int) -> tuple[keras.Model, "ks.data.SubjectSplit"]:
-        """A tenth of the subjects validates. Each seed tests a different third of the rest."""
-        subjects = np.random.default_rng(0).permutation(np.unique(self.hapt.subject))
-        validation, rest = np.split(subjects, [len(subjects) // 10])
-        test = np.array_split(rest, 3)[seed % 3]
-        split = ks.data.split_by_subject(self.hapt, list(validation), list(test), stride=100)
-        classes = int(self.hapt.label.max()) + 1
-        network = sensor_network(
-            split.train, classes, seed, self.options.models, self.options.epochs
-        )
-        return network, split
-
-
-def predict(model: keras.Model, x: np.ndarray, batch_size: int = 250) -> np.ndarray:
-    return model.predict(x, batch_size=batch_size, verbose=0)
-
-
 def accuracy(scores: np.ndarray, y: np.ndarray) -> float:
     return float((scores.argmax(-1) == y).mean())
 
 
+def corrupted_images(bench: Bench, name: str) -> tuple[np.ndarray, np.ndarray]:
+    pixels, y = bench.test_pixels(bench.rows)
+    return bench.cifar.standardised(ks.data.corrupt(pixels, name, SEVERITY)), y
+
+
 def corruptions(bench: Bench, seed: int) -> Iterator[Row]:
-    """`calibrate` on clean images, and on each corruption."""
-    network = bench.image_network(seed)
-    scores = {}
-    for name in (None, *ks.data.CORRUPTIONS):
-        x, y = bench.test_images(name)
-        calibrated = ks.calibrate(network, x)
-        scores[name] = accuracy(predict(network, x), y), accuracy(predict(calibrated, x), y)
-    yield "clean (target: -1 or more)", *scores.pop(None)
-    yield "mean of 19 (target: +10 or more)", *np.mean(list(scores.values()), axis=0)
-    for name, pair in scores.items():
+    """`calibrate` on all clean test images, and on each corruption."""
+    network, copy = bench.image_network(seed), bench.image_network(seed)
+    fixed, calibrated = Predictor(network), Predictor(copy)
+
+    def scores(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
+        copy.set_weights(ks.calibrate(network, x).get_weights())
+        return accuracy(fixed(x), y), accuracy(calibrated(x), y)
+
+    pixels, y = bench.test_pixels()
+    yield "clean (target: -1 or more)", *scores(bench.cifar.standardised(pixels), y)
+    each = {name: scores(*corrupted_images(bench, name)) for name in ks.data.CORRUPTIONS}
+    yield "mean of 19 (target: +10 or more)", *np.mean(list(each.values()), axis=0)
+    for name, pair in each.items():
         yield name, *pair
 
 
 def small_groups(
-    network: keras.Model, x: np.ndarray, y: np.ndarray, sizes: tuple[int, ...], priors: tuple
+    network: keras.Model,
+    pixels: np.ndarray,
+    y: np.ndarray,
+    standardised: Callable[[np.ndarray], np.ndarray],
+    sizes: Iterable[int],
+    **options: int,
 ) -> Iterator[Row]:
     """Groups of clean images, and groups that each have one of the 19 corruptions."""
     # The images come in 19 blocks, one for each corruption, and no group spans two blocks.
-    blocks = np.array_split(np.arange(len(x)), len(ks.data.CORRUPTIONS))
-    corrupted = np.concatenate(
-        [
-            ks.data.corrupt(x[block], name, SEVERITY)
-            for block, name in zip(blocks, ks.data.CORRUPTIONS, strict=True)
-        ]
-    )
+    blocks = np.array_split(np.arange(len(y)), len(ks.data.CORRUPTIONS))
+    corrupted = [
+        ks.data.corrupt(pixels[block], name, SEVERITY)
+        for block, name in zip(blocks, ks.data.CORRUPTIONS, strict=True)
+    ]
+    images = {"clean": standardised(pixels), "corrupted": standardised(np.concatenate(corrupted))}
+    predict = Predictor(network)
+    fixed = {condition: accuracy(predict(x), y) for condition, x in images.items()}
+    cases = [(condition, size) for condition in images for size in sizes]
     groups = [
-        f"{size} {block[0]} {row // size}"
-        for size in sizes
+        f"{condition} {size} {block[0]} {row // size}"
+        for condition, size in cases
         for block in blocks
         for row in range(len(block))
     ]
-    for condition, images in (("clean", standardised(x)), ("corrupted", standardised(corrupted))):
-        fixed = accuracy(predict(network, images), y)
-        for prior in priors:
-            options = {} if prior is None else {"prior_size": prior}
-            scores = ks.predict_by_group(
-                network, np.vstack([images] * len(sizes)), groups, **options
-            )
-            for size, part in zip(sizes, np.split(scores, len(sizes)), strict=True):
-                note = "" if prior is None else f", prior {prior}"
-                yield f"{condition}, groups of {size}{note}", fixed, accuracy(part, y)
+    x = np.concatenate([images[condition] for condition, _ in cases])
+    scores = ks.predict_by_group(network, x, groups, **options)
+    for (condition, size), part in zip(cases, np.split(scores, len(cases)), strict=True):
+        yield f"{condition}, groups of {size}", fixed[condition], accuracy(part, y)
 
 
 def groups(bench: Bench, seed: int) -> Iterator[Row]:
     """`predict_by_group` on groups of 1 to 8 test images. Target: -1 or more."""
-    x, y = bench.cifar.x_test[: bench.options.rows], bench.cifar.y_test[: bench.options.rows]
-    yield from small_groups(bench.image_network(seed), x, y, tuple(range(1, 9)), (None,))
+    network, (pixels, y) = bench.image_network(seed), bench.test_pixels(bench.rows)
+    yield from small_groups(network, pixels, y, bench.cifar.standardised, range(1, 9))
 
 
 def subjects(bench: Bench, seed: int) -> Iterator[Row]:
     """`predict_by_group` on unseen subjects, and on groups whose mean carries the label."""
     network, split = bench.sensors(seed)
     test = split.test
-    fixed = predict(network, test.x)
+    fixed = Predictor(network)(test.x)
     by_subject = ks.predict_by_group(network, test.x, test.groups)
     yield "by subject (target: +2 or more)", test.accuracy(fixed), test.accuracy(by_subject)
 
@@ -141,69 +110,87 @@ def subjects(bench: Bench, seed: int) -> Iterator[Row]:
     for name, steps in (("still postures", labelled & still), ("movements", labelled & ~still)):
         yield (
             f"each window alone, no prior: {name}",
-            *(accuracy(scores[steps], test.y[steps]) for scores in (fixed, by_window)),
+            accuracy(fixed[steps], test.y[steps]),
+            accuracy(by_window[steps], test.y[steps]),
         )
 
 
 def prior(bench: Bench, seed: int) -> Iterator[Row]:
-    """Each `prior_size` on validation images and validation subjects."""
-    x, y = (a[-VALIDATION_IMAGES:][: bench.options.rows] for a in (bench.cifar.x, bench.cifar.y))
-    yield from small_groups(bench.image_network(seed), x, y, (1, 4, 8, 50), PRIORS)
-    network, split = bench.sensors(seed)
-    windows = split.validation
-    fixed = windows.accuracy(predict(network, windows.x))
+    """Each `prior_size` on groups of validation images."""
+    network, task = bench.image_network(seed), bench.cifar
+    pixels, y = (array[: bench.rows] for array in task.validation_pixels)
     for size in PRIORS:
-        scores = ks.predict_by_group(network, windows.x, windows.groups, prior_size=size)
-        yield f"subjects, prior {size}", fixed, windows.accuracy(scores)
+        rows = small_groups(network, pixels, y, task.standardised, (1, 8, 50), prior_size=size)
+        for name, fixed, adapted in rows:
+            yield f"{name}, prior {size}", fixed, adapted
 
 
 def limits(bench: Bench, seed: int) -> Iterator[Row]:
     """Order, batch size and label skew, as means over three corruptions."""
     network = bench.image_network(seed)
-    adaptive = ks.make_adaptive(network)
+    stock, adaptive = Predictor(network), Predictor(ks.make_adaptive(network))
     for name in SAMPLE_CORRUPTIONS:
-        x, y = bench.test_images(name)
-        fixed = predict(network, x)
+        x, y = corrupted_images(bench, name)
         order = np.argsort(y, kind="stable")
-        for size in (100, 8, 2, 1):
-            scores = predict(adaptive, x, size)
-            yield f"make_adaptive, batches of {size}", accuracy(fixed, y), accuracy(scores, y)
-        for method, model in (
-            ("make_adaptive", adaptive),
-            ("calibrate", ks.calibrate(network, x[order])),
-        ):
-            scores = predict(model, x[order], 100)
-            yield f"{method}, sorted by class", accuracy(fixed, y), accuracy(scores, y[order])
-        for count in (1, 2, 5):
-            scores = ks.predict_by_group(network, x, y // count)
-            yield f"groups with {count} of 10 classes", accuracy(fixed, y), accuracy(scores, y)
+        x_sorted, back = x[order], np.argsort(order)
+        scores = {
+            **{f"make_adaptive, batches of {n}": adaptive(x, n) for n in (100, 8, 2, 1)},
+            "make_adaptive, sorted by class": adaptive(x_sorted, 100)[back],
+            "calibrate, sorted by class": Predictor(ks.calibrate(network, x_sorted))(x, 100),
+            **{
+                f"groups with {n} of 10 classes": ks.predict_by_group(network, x, y // n)
+                for n in (1, 2, 5)
+            },
+        }
+        fixed = accuracy(stock(x), y)
+        for condition, adapted in scores.items():
+            yield condition, fixed, accuracy(adapted, y)
 
 
 def tent(bench: Bench, seed: int) -> Iterator[Row]:
     """`calibrate` with and without an epoch of Tent, as means over three corruptions."""
     network = bench.image_network(seed)
+    stock = Predictor(network)
     for name in SAMPLE_CORRUPTIONS:
-        x, y = bench.test_images(name)
-        fixed = accuracy(predict(network, x), y)
+        x, y = corrupted_images(bench, name)
+        fixed = accuracy(stock(x), y)
         for epochs in (0, 1):
-            calibrated = ks.calibrate(network, x, tent_epochs=epochs)
-            yield f"tent_epochs={epochs}", fixed, accuracy(predict(calibrated, x), y)
+            calibrated = Predictor(ks.calibrate(network, x, tent_epochs=epochs))
+            yield f"tent_epochs={epochs}", fixed, accuracy(calibrated(x), y)
 
 
 PARTS = {part.__name__: part for part in (corruptions, groups, subjects, prior, limits, tent)}
 
 
+def measured(bench: Bench, part: str, seed: int) -> list[Row]:
+    """A part's rows for one seed: from the cache, or else measured and kept there."""
+    data = bench.hapt_checksum if part == "subjects" else [bench.cifar.checksum, bench.rows]
+    recipe = dataclasses.asdict(SENSORS if part == "subjects" else IMAGES)
+    name = f"{part}-{seed}-{digest([data, recipe, ks.__version__])}.json"
+    path = bench.cache_dir / "adaptation" / name
+    if not path.exists():
+        rows = list(PARTS[part](bench, seed))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        replace(path, json.dumps(rows).encode())
+    return [tuple(row) for row in json.loads(path.read_bytes())]
+
+
 def table(rows_by_seed: list[list[Row]]) -> str:
     """Means over seeds, in percent. Within a seed, rows of one name are averaged first."""
-    lines = ["| Condition | Fixed | Adapted | Gain ± standard error |", "|---|---|---|---|"]
+    lines = [
+        "| Condition | Fixed, by seed | Fixed | Adapted | Gain ± standard error |",
+        "|---|---|---|---|---|",
+    ]
     for name in dict.fromkeys(row[0] for row in rows_by_seed[0]):
         fixed, adapted = 100 * np.transpose(
             [np.mean([row[1:] for row in rows if row[0] == name], axis=0) for rows in rows_by_seed]
         )
-        gains = adapted - fixed
-        error = f" ± {gains.std(ddof=1) / len(gains) ** 0.5:.1f}" if len(gains) > 1 else ""
+        gain = Estimate.of(adapted - fixed)
+        error = f" ± {gain.error:.1f}" if gain.count > 1 else ""
+        by_seed = ", ".join(f"{score:.1f}" for score in fixed)
         lines.append(
-            f"| {name} | {fixed.mean():.1f} | {adapted.mean():.1f} | {gains.mean():+.1f}{error} |"
+            f"| {name} | {by_seed} | {fixed.mean():.1f} | {adapted.mean():.1f} "
+            f"| {gain.mean:+.1f}{error} |"
         )
     return "\n".join(lines)
 
@@ -212,18 +199,16 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("part", choices=PARTS)
-    parser.add_argument("--images", type=Path, help="the folder that holds cifar10.npz")
-    parser.add_argument("--hapt", type=Path, help="hapt.npz, for the parts subjects and prior")
-    parser.add_argument("--models", type=Path, required=True, help="where to keep the networks")
+    parser.add_argument("parts", nargs="+", choices=PARTS)
+    parser.add_argument("--data-dir", type=Path, required=True)
+    parser.add_argument("--cache-dir", type=Path, required=True)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--epochs", type=int, default=5)
-    parser.add_argument("--rows", type=int, help="use only the first so many images")
+    parser.add_argument("--rows", type=int, default=1000, help="the first so many test images")
     options = parser.parse_args(arguments)
-    if options.part in ("subjects", "prior") and options.hapt is None:
-        parser.error(f"{options.part} needs --hapt")
-    bench = Bench(options)
-    print(table([list(PARTS[options.part](bench, seed)) for seed in range(options.seeds)]))
+    bench = Bench(options.data_dir, options.cache_dir, options.rows)
+    for part in options.parts:
+        rows = [measured(bench, part, seed) for seed in range(options.seeds)]
+        print(f"{part}\n\n{table(rows)}\n", flush=True)
 
 
 if __name__ == "__main__":

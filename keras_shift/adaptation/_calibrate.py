@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_shift._arguments import check_count
 from keras_shift.adaptation import _copying, _reach, _rebuilding, _sample, _tent
 from keras_shift.adaptation._estimator import MEMORY_LIMIT, Estimator, on_one_device
 from keras_shift.layers import AdaptiveNormalization
@@ -29,7 +30,8 @@ def calibrate(
     `model` has only Keras's layers, so has the copy. `model` is left as it is, and dropout is off.
 
     It costs one forward pass. If the features of all rows would take more than `memory_limit`, that
-    pass is over a random subsample, which depends on the rows' contents and `seed` alone.
+    pass is over a random subsample, which depends on the rows' contents and `seed` alone. A warning
+    says so if it holds fewer than 64 rows.
 
     Under `tf.distribute`, every worker passes the same `x` and computes the same result. As with
     any Keras model, the copy is distributed if it is made inside the strategy's scope.
@@ -57,9 +59,9 @@ def calibrate(
         [[0.0], [2.0]]
     """
     network = _reach.network_of(model)
-    _sample.check_count("batch_size", batch_size)
-    _sample.check_count("tent_epochs", tent_epochs, least=0)
-    _sample.check_count("seed", seed, least=0)
+    check_count("batch_size", batch_size)
+    check_count("tent_epochs", tent_epochs, least=0)
+    check_count("seed", seed, least=0)
     if not 0 < tent_learning_rate < math.inf:
         raise ValueError(f"`tent_learning_rate` must be above 0. Received: {tent_learning_rate}")
     if tent_epochs:
@@ -70,7 +72,7 @@ def calibrate(
         estimator = Estimator(network, prior_size, memory_limit)
         estimator.prepare(first)
         _reach.require_some(estimator.used, network)
-        sample, examples = _sample.at_most(estimator.capacity, batches, seed)
+        sample, examples = estimator.sample(batches, seed)
         if tent_epochs:
             _tent.minimise_entropy(
                 estimator,

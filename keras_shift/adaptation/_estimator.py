@@ -4,6 +4,7 @@ import collections
 import concurrent.futures
 import functools
 import math
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -13,11 +14,15 @@ import tensorflow as tf
 from keras import ops
 from keras.layers import Layer
 
+from keras_shift._arguments import check_count
 from keras_shift.adaptation import _copying, _reach, _sample
 from keras_shift.layers import _statistics
 from keras_shift.layers._statistics import Moments, Tensor
 
 MEMORY_LIMIT = 2**30
+
+# Statistics from fewer rows than a training batch has are noticeably noisy.
+_FEW_ROWS = 64
 
 Statistics = dict[int, Moments]
 """Moments by the index of their layer in `Estimator.layers`."""
@@ -40,7 +45,7 @@ class Estimator:
     def __init__(
         self, network: keras.Model, prior_size: float, memory_limit: int = MEMORY_LIMIT
     ) -> None:
-        _sample.check_count("memory_limit", memory_limit)
+        check_count("memory_limit", memory_limit)
         self.prior_size = _statistics.checked_prior_size(prior_size)
         self._memory_limit = memory_limit
         self._copier = _copying.Copier()
@@ -63,7 +68,17 @@ class Estimator:
         _reach.require_all(graph, self._copier)
         self.used = sorted(self._measured)
         self._shared = [index for index in self.used if len(self._measured[index]) > 1]
-        self.capacity = max(2, self._memory_limit // _peak_bytes_per_row(graph))
+        self.capacity = max(2, self._memory_limit // self._bytes_per_row(graph))
+
+    def _bytes_per_row(self, graph: tf.Graph) -> int:
+        outputs = (x for op in graph.get_operations() for x in op.outputs if x.shape.rank)
+        if all(x.shape.as_list().count(None) < 2 for x in outputs):
+            return _peak_bytes(graph, lambda x: None in x.shape.as_list())
+        # A reshape has hidden a size other than the number of rows, so trace for a known number.
+        spec = tf.nest.map_structure(lambda x: tf.TensorSpec((2, *x.shape[1:]), x.dtype), self.spec)
+        forward = tf.function(lambda x: self.forward(x, self.share(1), {}), autograph=False)
+        graph = forward.get_concrete_function(spec).graph
+        return _peak_bytes(graph, lambda x: x.op.type != "ReadVariableOp") // 2
 
     def forward(self, x: Any, share: Tensor, held: Statistics) -> Any:
         """Trace the network. Layers in `held` use those statistics, and the others measure theirs.
@@ -104,7 +119,19 @@ class Estimator:
 
     def estimate_stream(self, batches: Iterable[_sample.Arrays], seed: int) -> Statistics:
         """The statistics of any number of rows, from as many of them as fit in one pass."""
-        return self.estimate(*_sample.at_most(self.capacity, batches, seed))[1]
+        return self.estimate(*self.sample(batches, seed))[1]
+
+    def sample(self, batches: Iterable[_sample.Arrays], seed: int) -> tuple[_sample.Arrays, int]:
+        """As many rows of `batches` as fit in one pass, and the number of all their rows."""
+        sample, examples = _sample.at_most(self.capacity, batches, seed)
+        if self.capacity < min(examples, _FEW_ROWS):
+            warnings.warn(
+                f"The statistics rest on only {self.capacity} random rows, because each row's "
+                f"features take about {self._memory_limit // self.capacity:,} bytes. Raise "
+                f"`memory_limit`, which is {self._memory_limit:,}, to use more of them.",
+                stacklevel=2,
+            )
+        return sample, examples
 
     def predict(self, x: _sample.Arrays, statistics: Statistics) -> Any:
         """The outputs on `x` under `statistics`. Other layers use their training statistics."""
@@ -190,15 +217,18 @@ def pooled(parts: list[tuple[Moments, Tensor]]) -> tuple[Moments, Tensor]:
     return whole, count
 
 
-def _peak_bytes_per_row(graph: tf.Graph) -> int:
-    """The most bytes that one row's features take at once, if each is freed after its last use."""
+def _peak_bytes(graph: tf.Graph, is_feature: Callable[[tf.Tensor], bool]) -> int:
+    """The most bytes that features take at once, if each is freed after its last use.
+
+    An unknown size counts as 1.
+    """
     operations = graph.get_operations()
     last_use = {x.name: step for step, op in enumerate(operations) for x in op.inputs}
     changes = np.zeros(len(operations) + 1, np.int64)
     for step, op in enumerate(operations):
         for x in op.outputs:
-            if x.shape.rank and not x.shape.is_fully_defined():
+            if x.shape.rank and is_feature(x):
                 size = math.prod(size or 1 for size in x.shape) * x.dtype.size
                 changes[step] += size
                 changes[last_use.get(x.name, step) + 1] -= size
-    return max(1, int(changes.cumsum().max()))
+    return max(2, int(changes.cumsum().max()))

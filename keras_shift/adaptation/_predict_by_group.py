@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_shift._arguments import check_count
 from keras_shift.adaptation import _reach, _sample
 from keras_shift.adaptation._estimator import MEMORY_LIMIT, Estimator, on_one_device
 
@@ -49,8 +50,8 @@ def predict_by_group(
         [[-1.0], [-1.0], [1.0], [1.0]]
     """
     network = _reach.network_of(model)
-    _sample.check_count("batch_size", batch_size)
-    _sample.check_count("seed", seed, least=0)
+    check_count("batch_size", batch_size)
+    check_count("seed", seed, least=0)
     x = _sample.as_arrays(x)
     members = rows_by_group(groups, _sample.rows(x))
 

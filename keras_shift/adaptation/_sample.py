@@ -1,7 +1,6 @@
 """Reading unlabelled inputs, and thinning them to what fits in memory whatever their order."""
 
 import itertools
-import numbers
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -11,14 +10,6 @@ import tensorflow as tf
 
 Arrays = Any
 """A NumPy array, or a list, tuple or dict of arrays with the same number of rows."""
-
-
-def check_count(name: str, value: Any, least: int = 1) -> None:
-    """Refuse anything but a whole number from `least` up."""
-    if not isinstance(value, numbers.Integral) or value < least:
-        raise ValueError(
-            f"`{name}` must be an integer, {least} or more. Received: {name}={value!r}"
-        )
 
 
 def is_stream(x: Any) -> bool:

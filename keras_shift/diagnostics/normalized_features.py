@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from keras_shift._arguments import check_count
+
 if TYPE_CHECKING:
     import keras
     from matplotlib.figure import Figure
@@ -70,7 +72,8 @@ def feature_statistics(
 
     network = _reach.network_of(model)
     adaptive, prior_size = _observers.resolve_adaptation(network, adaptive, prior_size)
-    _sample.check_count("batch_size", batch_size)
+    check_count("batch_size", batch_size)
+    check_count("seed", seed, least=0)
     x = _sample.as_arrays(x)
     rows = _sample.rows(x)
     members = rows_by_group(["all"] * rows if groups is None else groups, rows)

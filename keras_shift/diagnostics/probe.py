@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from keras_shift._arguments import check_count
+
 if TYPE_CHECKING:
     import keras
     from matplotlib.axes import Axes
@@ -87,8 +89,9 @@ def probe_invariance(
 
     network = _reach.network_of(model)
     adaptive, prior_size = _observers.resolve_adaptation(network, adaptive, prior_size)
-    _sample.check_count("epochs", epochs)
-    _sample.check_count("batch_size", batch_size)
+    check_count("epochs", epochs)
+    check_count("batch_size", batch_size)
+    check_count("seed", seed, least=0)
     x = _sample.as_arrays(x)
     members = rows_by_group(groups, _sample.rows(x))
     labels = np.empty(_sample.rows(x), "int64")

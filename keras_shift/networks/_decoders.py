@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import keras
 from keras import layers
 
+from keras_shift._arguments import check_count
 from keras_shift.networks import _parts
 from keras_shift.networks._parts import Normalization, scaled
 from keras_shift.networks._small import mlp
@@ -30,7 +31,7 @@ def dense_decoder(
         >>> ks.networks.dense_decoder(2048, 19).output_shape
         (None, 19)
     """
-    _parts.check_count("classes", classes)
+    check_count("classes", classes)
     hidden = [scaled(units, width) for units in (500, 128, 84)]
     network = mlp(input_shape, classes, hidden, normalization=normalization)
     network.name = "dense_decoder"

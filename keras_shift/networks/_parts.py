@@ -8,6 +8,9 @@ from numbers import Integral, Real
 import keras
 from keras import KerasTensor, layers
 
+from keras_shift._arguments import check_count
+from keras_shift.layers import AdaptiveNormalization
+
 LayerFactory = Callable[[], layers.Layer]
 Normalization = str | LayerFactory | None
 
@@ -42,8 +45,6 @@ def normalizer(normalization: Normalization) -> LayerFactory | None:
         )
     if normalization == "batch":
         return functools.partial(layers.BatchNormalization, momentum=_MOMENTUM)
-
-    from keras_shift.layers import AdaptiveNormalization
 
     adaptive, averaging, statistic = _VARIANTS[normalization]
     return functools.partial(
@@ -94,12 +95,6 @@ def scaled(filters: int, width: float) -> int:
     if not isinstance(width, Real) or not 0 < width < math.inf:
         raise ValueError(f"`width` must be a positive number. Received: width={width!r}")
     return max(1, round(filters * width))
-
-
-def check_count(name: str, value: int) -> None:
-    """Refuse anything but a positive whole number."""
-    if not isinstance(value, Integral) or value < 1:
-        raise ValueError(f"`{name}` must be a positive integer. Received: {name}={value!r}")
 
 
 def make_input(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import keras
 from keras import KerasTensor, layers
 
+from keras_shift._arguments import check_count
 from keras_shift.networks import _parts
 from keras_shift.networks._parts import LayerFactory, Normalization
 
@@ -15,6 +16,7 @@ def sensor_densenet(
     *,
     normalization: Normalization = "batch",
     width: float = 1.0,
+    blocks: tuple[int, int] = (5, 6),
     shared_kernels: bool = True,
 ) -> keras.Model:
     """Five dense blocks on each channel alone, six on all together, and logits for every step.
@@ -29,7 +31,8 @@ def sensor_densenet(
         classes: The number of logits per step.
         normalization: A name in `NORMALIZATIONS`, None, or a function that returns a new layer.
         width: Multiplies the filters: 32 per channel, then 128. 0.125 suits a CPU.
-        shared_kernels: Whether the channels use the same kernels in the first five blocks, which
+        blocks: The number of blocks on each channel alone, and on all together.
+        shared_kernels: Whether the channels use the same kernels in their own blocks, which
             the paper leaves open. Sharing is several times faster on a CPU. Either way each channel
             has its own statistics, scales and offsets.
 
@@ -40,12 +43,15 @@ def sensor_densenet(
     """
     norm = _parts.normalizer(normalization)
     inputs = _parts.make_input(input_shape, ("steps", "channels"), free=1)
+    if not isinstance(blocks, Sequence) or len(blocks) != 2:
+        raise ValueError(f"`blocks` must be two numbers, such as (5, 6). Received: {blocks!r}")
+    apart, together = (check_count("blocks", count) for count in blocks)
     channels = inputs.shape[-1]
     x = layers.Reshape((-1, channels, 1))(inputs)
-    for _ in range(5):
+    for _ in range(apart):
         x = _channel_block(x, _parts.scaled(32, width), norm, shared_kernels)
     x = layers.Reshape((-1, channels * x.shape[-1]))(x)
-    for _ in range(6):
+    for _ in range(together):
         x = _joint_block(x, _parts.scaled(128, width), norm)
     return _parts.classify(inputs, layers.Identity(name="features")(x), classes, "sensor_densenet")
 

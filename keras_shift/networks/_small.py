@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import keras
 from keras import layers
 
+from keras_shift._arguments import check_count
 from keras_shift.networks import _parts
 from keras_shift.networks._parts import Normalization
 
@@ -79,7 +80,7 @@ def mlp(
         46
     """
     norm = _parts.normalizer(normalization)
-    _parts.check_count("outputs", outputs)
+    check_count("outputs", outputs)
     if not isinstance(hidden, Sequence):
         raise ValueError(
             f"`hidden` must list each layer's units, such as (4,). Received: hidden={hidden!r}"
@@ -88,7 +89,7 @@ def mlp(
     if len(x.shape) > 2:
         x = layers.Flatten(data_format="channels_last")(x)
     for index, units in enumerate(hidden):
-        _parts.check_count(f"hidden[{index}]", units)
+        check_count(f"hidden[{index}]", units)
         name = "features" if index == len(hidden) - 1 else None
         if norm is None:
             x = layers.Dense(int(units), activation="relu", name=name)(x)

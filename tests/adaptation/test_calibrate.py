@@ -30,6 +30,7 @@ def test_statistics_are_the_samples_and_then_fixed(model, x, adapted, untouched)
     np.testing.assert_allclose(calibrated(x[:1]), expected[:1], atol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:The statistics rest on only")
 @pytest.mark.parametrize("memory_limit", [2**30, 4000])
 def test_order_batch_size_and_container_do_not_matter(build, memory_limit):
     model = build("sequential")
@@ -64,6 +65,7 @@ def test_a_subsample_is_fair_to_repeated_rows_and_the_prior_counts_all_rows():
     assert means[0] != means[1]
 
 
+@pytest.mark.filterwarnings("ignore:The statistics rest on only")
 def test_memory_stays_bounded_on_a_long_stream():
     def peak(batches):
         stream = (np.full((16, 4096), i, "float32") for i in range(batches))
@@ -82,6 +84,26 @@ def test_the_rows_of_a_pass_allow_for_the_widest_layer():
     estimator = Estimator(keras.Sequential([keras.Input((2,)), *steps]), 0, memory_limit=4_000_000)
     estimator.prepare(np.zeros((1, 2)))
     assert 250 <= estimator.capacity <= 1000
+
+
+def test_a_reshape_of_unknown_length_does_not_hide_the_size_of_the_features():
+    steps = [
+        layers.Reshape((-1, 1)),
+        layers.Lambda(lambda x: tf.reshape(x, [tf.shape(x)[0], -1, 1]), output_shape=(None, 1)),
+        layers.Dense(10),
+        layers.BatchNormalization(),
+    ]
+    network = keras.Sequential([keras.Input((None, 2)), *steps])
+    estimator = Estimator(network, 0, memory_limit=4_000_000)
+    estimator.prepare(np.zeros((1, 50, 2)))
+    assert 200 <= estimator.capacity <= 500  # two to five copies of 4,000 bytes a row
+
+
+def test_a_small_subsample_is_reported(x, recwarn):
+    ks.calibrate(one_layer(4), x)
+    assert not [each for each in recwarn if "memory_limit" in str(each.message)]
+    with pytest.warns(UserWarning, match="only 2 random rows.*Raise `memory_limit`"):
+        ks.calibrate(one_layer(4), x, memory_limit=10)
 
 
 def test_many_rows_far_from_zero():

@@ -39,6 +39,7 @@ def test_thousands_of_groups_need_one_trace():
     np.testing.assert_allclose(np.bincount(groups, found[:, 0]), 0, atol=0.1)
 
 
+@pytest.mark.filterwarnings("ignore:The statistics rest on only")
 def test_a_group_too_large_for_memory_equals_calibrate(build):
     model = build("sequential")
     x = np.random.default_rng(0).normal(size=(300, 4))

@@ -1,9 +1,5 @@
 """`calibrate` and the adaptive layer on two worker processes, against one device."""
 
-import json
-import os
-import socket
-import subprocess
 import sys
 
 import keras
@@ -11,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 import keras_shift as ks
+from workers import two_workers
 
 X = np.random.default_rng(0).normal(2, 3, (27, 4)).astype("float32")
 
@@ -32,25 +29,10 @@ def results(strategy):
     }
 
 
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("localhost", 0))
-        return listener.getsockname()[1]
-
-
 def test_two_workers_agree_with_one_device(tmp_path):
-    cluster = {"worker": [f"localhost:{free_port()}" for _ in range(2)]}
-    workers = []
-    for index in range(2):
-        config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
-        command = [sys.executable, __file__, tmp_path / f"{index}.npz"]
-        workers.append(subprocess.Popen(command, env={**os.environ, "TF_CONFIG": config}))
-    try:
+    with two_workers(__file__, tmp_path) as workers:
         expected = results(tf.distribute.get_strategy())
         assert [worker.wait(timeout=240) for worker in workers] == [0, 0]
-    finally:
-        for worker in workers:
-            worker.kill()
     for index in range(2):
         found = np.load(tmp_path / f"{index}.npz")
         for name, values in expected.items():
@@ -59,5 +41,5 @@ def test_two_workers_agree_with_one_device(tmp_path):
 
 if __name__ == "__main__":
     workers = tf.distribute.MultiWorkerMirroredStrategy()
-    np.savez(sys.argv[1], **results(workers))
+    np.savez(f"{sys.argv[1]}/{workers.cluster_resolver.task_id}.npz", **results(workers))
     workers.reduce("SUM", workers.run(lambda: tf.ones(())), axis=None)  # leave together

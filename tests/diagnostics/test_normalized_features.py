@@ -4,7 +4,7 @@ import pytest
 from keras import layers
 
 import keras_shift as ks
-from keras_shift.diagnostics.normalized_features import feature_statistics, plot_feature_statistics
+from keras_shift.diagnostics import feature_statistics, plot_feature_statistics
 
 GROUPS = np.tile(["near", "far"], 200)
 X = np.random.default_rng(0).normal(size=(400, 6, 4)).astype("float32")

@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 from keras import layers
 
-from keras_shift.diagnostics import _decoding
-from keras_shift.diagnostics.probe import InvarianceProbe, plot_invariance, probe_invariance
+from keras_shift.diagnostics import InvarianceProbe, _decoding, plot_invariance, probe_invariance
 
 GROUPS = np.repeat(["a", "b"], 250)
 X = np.random.default_rng(0).normal(size=(500, 3)) + 4 * (GROUPS == "b")[:, None]

@@ -163,6 +163,8 @@ def test_global_keras_settings_change_neither_the_layout_nor_the_logits_precisio
         (lambda: networks.lenet((None, None, 1), 10), "positive integers"),
         (lambda: networks.sensor_densenet((None, 200, 6), 10), r"\(steps, channels\)"),
         (lambda: networks.resnet50((32, 32, 3), 10, width=0), "`width`"),
+        (lambda: networks.sensor_densenet((200, 6), 10, blocks=3), "`blocks`"),
+        (lambda: networks.sensor_densenet((200, 6), 10, blocks=(0, 1)), "`blocks`"),
         (lambda: networks.lenet((28, 28, 1), 0), "`classes`"),
         (lambda: networks.mlp(8, 2, hidden=4), "`hidden`"),
         (lambda: networks.mlp(8, 2, hidden=(4, 0)), r"hidden\[1\]"),

@@ -1,0 +1,1 @@
+"""Be Like Water's experiments. The kinds are `images`, `sensors`, and a probe for each."""

@@ -1,0 +1,155 @@
+"""The data that a network of these experiments trains and validates on."""
+
+import functools
+import hashlib
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...datasets import Source
+from .recipes import ImageRecipe, SensorRecipe
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from keras_shift.data import Recordings, SubjectSplit
+
+
+@dataclass(frozen=True, eq=False)
+class ImageTask:
+    """A dataset of uint8 images, cut as `recipe` says."""
+
+    source: Source
+    recipe: ImageRecipe
+
+    def __post_init__(self) -> None:
+        if self.source.dataset.x_test is None:
+            raise ValueError("it has no test set. Name a dataset that has one, such as cifar10.")
+        if len(self._training[0]) < self.recipe.batch_size:
+            raise ValueError(
+                f"only {len(self._training[0]):,} images are left to train on, which fill no "
+                "batch. Lower validation_rows or batch_size."
+            )
+
+    @property
+    def checksum(self) -> str:
+        return self.source.checksum
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.source.dataset.x.shape[1:]
+
+    @property
+    def classes(self) -> int:
+        return len(self.source.dataset.class_names)
+
+    @functools.cached_property
+    def _training(self) -> tuple[np.ndarray, ...]:
+        return tuple(a[: -self.recipe.validation_rows][: self.recipe.rows] for a in self._shuffled)
+
+    @functools.cached_property
+    def validation_pixels(self) -> tuple[np.ndarray, ...]:
+        return tuple(a[-self.recipe.validation_rows :] for a in self._shuffled)
+
+    @property
+    def _shuffled(self) -> tuple[np.ndarray, np.ndarray]:
+        """The training set in one random order: some datasets come sorted by class."""
+        x, y = self.source.dataset.x, np.asarray(self.source.dataset.y)
+        order = np.random.default_rng(0).permutation(len(x))
+        return x[order], y[order]
+
+    @functools.cached_property
+    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each channel's mean and deviation over the training images."""
+        x, levels = self._training[0], np.arange(256)
+        counts = np.array([np.bincount(c.ravel(), minlength=256) for c in np.moveaxis(x, -1, 0)])
+        shares = counts / counts.sum(axis=1, keepdims=True)
+        mean = shares @ levels
+        deviation = np.sqrt((shares * np.square(levels - mean[:, None])).sum(axis=1))
+        return mean.astype("float32"), np.maximum(deviation, 1).astype("float32")
+
+    def standardised(self, pixels: Any) -> Any:
+        """What the network takes, for an array of pixels or a float32 tensor of them."""
+        mean, deviation = self._moments
+        return (pixels - mean) / deviation
+
+    def training_batches(self, seed: int) -> "tf.data.Dataset":
+        import tensorflow as tf
+
+        recipe, rows = self.recipe, len(self._training[0])
+
+        def shifted(x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            padded = tf.pad(x, [[recipe.shift] * 2, [recipe.shift] * 2, [0, 0]], "REFLECT")
+            return tf.image.random_crop(padded, self.shape, seed=seed), y
+
+        def finished(x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            x = tf.cast(x, "float32")
+            x = tf.image.random_flip_left_right(x, seed=seed + 1) if recipe.mirror else x
+            return self.standardised(x), y
+
+        data = tf.data.Dataset.from_tensor_slices(self._training).shuffle(rows, seed=seed)
+        data = data.map(shifted) if recipe.shift else data
+        return data.batch(recipe.batch_size, drop_remainder=True).map(finished).prefetch(2)
+
+    def validation_batches(self) -> "tf.data.Dataset":
+        import tensorflow as tf
+
+        x, y = self.validation_pixels
+        rows = tf.data.Dataset.from_tensor_slices((self.standardised(x), y))
+        return rows.batch(self.recipe.batch_size)
+
+
+@dataclass(frozen=True, eq=False)
+class SensorTask:
+    """Recordings, split by subject.
+
+    The subjects stand in one random order, and each `turn` tests the next ones. So splits share no
+    test subject until all have been tested.
+    """
+
+    recordings: "Recordings"
+    checksum: str
+    recipe: SensorRecipe
+    turn: int
+
+    @functools.cached_property
+    def split(self) -> "SubjectSplit":
+        import keras_shift as ks
+
+        recipe, everyone = self.recipe, self.recordings.subjects
+        test, validation = (
+            max(1, round(share * len(everyone)))
+            for share in (recipe.test_share, recipe.validation_share)
+        )
+        order = np.roll(np.random.default_rng(0).permutation(len(everyone)), -self.turn * test)
+        subjects = [everyone[index] for index in order]
+        return ks.data.split_by_subject(
+            self.recordings,
+            validation=subjects[test : test + validation],
+            test=subjects[:test],
+            length=recipe.length,
+            stride=recipe.stride,
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.recipe.length, self.recordings.signal.shape[1]
+
+    @property
+    def classes(self) -> int:
+        return len(self.recordings.class_names)
+
+    def training_batches(self, seed: int) -> "tf.data.Dataset":
+        return self.split.train.dataset(self.recipe.batch_size, shuffle=True, seed=seed)
+
+    def validation_batches(self) -> "tf.data.Dataset":
+        return self.split.validation.dataset(self.recipe.batch_size)
+
+
+def checksum_of(recordings: "Recordings") -> str:
+    """A digest of the recordings' values."""
+    digest = hashlib.sha256(repr((recordings.signal.shape, recordings.class_names)).encode())
+    for array in (recordings.signal, recordings.label, recordings.subject, recordings.recording):
+        digest.update(np.ascontiguousarray(array).tobytes())
+    return digest.hexdigest()[:16]
