@@ -1,5 +1,9 @@
-"""Every private part of Keras that the models rely on. `tests/test_keras_internals.py` pins each."""
+"""The private parts of Keras that the models rely on, pinned by `test_keras_internals.py`."""
 
+import contextlib
+import threading
+from collections import UserList
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -48,3 +52,27 @@ def loss_tracker(model: keras.Model) -> keras.Metric:
 def output_loss_trackers(model: keras.Model) -> list[keras.Metric]:
     """One metric per compiled loss, or none if there is only one loss."""
     return [] if model._compile_loss is None else model._compile_loss.metrics
+
+
+class _PerThread(UserList, threading.local):
+    """A list whose items each thread keeps for itself."""
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.data[index]
+
+
+@contextlib.contextmanager
+def losses_per_thread(model: keras.Layer) -> Iterator[None]:
+    """Keep what each thread passes to `add_loss` apart.
+
+    Keras has one list per layer. Replicas trace in threads that take turns at each collective, so
+    they would clear and read one another's losses.
+    """
+    shared = [(layer, layer._losses) for layer in all_layers(model)]
+    try:
+        for layer, _ in shared:
+            vars(layer)["_losses"] = _PerThread()
+        yield
+    finally:
+        for layer, losses in shared:
+            vars(layer)["_losses"] = losses

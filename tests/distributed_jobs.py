@@ -32,7 +32,7 @@ def fragments_with_a_choice_of_strength(strategy, folder):
     with strategy.scope():
         hidden = [
             layers.BatchNormalization(synchronized=True),
-            layers.Dense(4, "tanh"),
+            layers.Dense(4, "tanh", activity_regularizer="l2"),
             ks.layers.AdaptiveNormalization(prior_size=4),
         ]
         model = fisher_model(

@@ -1,24 +1,28 @@
-"""The weight estimators against a known density ratio, and KMM's time and memory.
+"""The weight estimators against known density ratios, their cost, and what weighting gains.
 
-    python -m benchmarks.targets.weighting accuracy
-    python -m benchmarks.targets.weighting speed       # needs `pip install adapt==0.4.5`
-    python -m benchmarks.targets.weighting scaling
-    python -m benchmarks.targets.weighting learning
+    python -m benchmarks.targets.weighting                    # scaling, then speed
+    python -m benchmarks.targets.weighting accuracy tables learning labels
 
-The source is N(0, I) in 10 dimensions, and the target is shifted by 0.5 in the first.
+`speed` needs `pip install --no-deps adapt==0.4.5 cvxopt scikeras`; `scaling`, Linux or macOS.
+
+The Gaussian case has a source N(0, I) in 10 dimensions, and a target shifted by 0.5 in the first.
 """
 
 import argparse
+import sys
 import time
-import tracemalloc
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import keras
 import numpy as np
+from scipy import stats
+from sklearn.decomposition import PCA
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import PolynomialFeatures
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
+import keras_shift as ks
 from keras_shift.weighting import KLIEP, KMM, ULSIF, ClassifierRatio
 
 ESTIMATORS = (KMM, ULSIF, KLIEP, ClassifierRatio)
@@ -31,9 +35,11 @@ def gaussian_case(rows: int, seed: int, shift: float = 0.5) -> tuple[np.ndarray,
     return source, target, np.exp(shift * source[:, 0] - shift**2 / 2)
 
 
-def _mean_and_error(values: Sequence[float]) -> str:
-    error = f" ± {np.std(values, ddof=1) / len(values) ** 0.5:.3f}" if len(values) > 1 else ""
-    return f"{np.mean(values):.3f}{error}"
+def _mean_and_error(values: Sequence[float] | np.ndarray, digits: int = 3) -> str:
+    error = (
+        f" ± {np.std(values, ddof=1) / len(values) ** 0.5:.{digits}f}" if len(values) > 1 else ""
+    )
+    return f"{np.mean(values):.{digits}f}{error}"
 
 
 def _timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
@@ -51,7 +57,9 @@ def accuracy(rows: int, repeats: int) -> None:
     for size, shift in ((rows, 0.5), (rows // 100, 0.5), (rows // 100, 0.0)):
         cases = [gaussian_case(size, seed, shift) for seed in range(repeats)]
         print(f"{size:,} rows each, shift {shift}")
-        print(f"  {'equal weights':16}", _mean_and_error([np.mean((1 - r) ** 2) for *_, r in cases]))
+        print(
+            f"  {'equal weights':16}", _mean_and_error([np.mean((1 - r) ** 2) for *_, r in cases])
+        )
         for make in ESTIMATORS:
             errors = [np.mean((make().fit(s, t).weights_ - r) ** 2) for s, t, r in cases]
             print(f"  {make.__name__:16}", _mean_and_error(errors), flush=True)
@@ -62,7 +70,9 @@ def speed(rows: int, repeats: int) -> None:
     try:
         from adapt.instance_based import KMM as AdaptKMM
     except ImportError as error:
-        raise SystemExit(f"This needs `pip install adapt==0.4.5` ({error}).") from error
+        raise SystemExit(
+            f"{error}. Run `pip install --no-deps adapt==0.4.5 cvxopt scikeras`."
+        ) from error
 
     def adapt(source: np.ndarray, target: np.ndarray) -> np.ndarray:
         return AdaptKMM(gamma=0.05, verbose=0, random_state=0).fit_weights(source, target)
@@ -81,15 +91,43 @@ def speed(rows: int, repeats: int) -> None:
 
 def scaling(rows: int, repeats: int) -> None:
     """KMM's time and peak memory at ten times the rows."""
+    before = _peak_bytes()
     small, large = gaussian_case(rows, 0), gaussian_case(10 * rows, 0)
+    error = np.mean((_kmm(*large[:2]) - large[2]) ** 2)
+    print(
+        f"{10 * rows:,} rows: {(_peak_bytes() - before) / 1e9:.2f} GB of resident memory beyond "
+        f"the import, squared error {error:.3f}"
+    )
     seconds = [[_timed(_kmm, *case[:2])[0] for case in (small, large)] for _ in range(repeats)]
     low, high = np.median(seconds, axis=0)
-    print(f"{rows:,} rows: {low:.2f} s; {10 * rows:,} rows: {high:.2f} s, {high / low:.1f}× as long")
-    tracemalloc.start()
-    weights = _kmm(*large[:2])
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    print(f"peak allocation {peak / 1e9:.2f} GB, squared error {np.mean((weights - large[2]) ** 2):.3f}")
+    print(f"{high:.2f} s, {high / low:.1f}× the {low:.2f} s of {rows:,} rows", flush=True)
+
+
+def _peak_bytes() -> int:
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def tables(rows: int, repeats: int) -> None:
+    """Squared error as a share of equal weights', on real rows that are split by a known rule.
+
+    A row goes to the target with a chance that rises along the first principal component.
+    """
+    print(f"{'':12}" + "".join(f"{make.__name__:>16}" for make in ESTIMATORS))
+    for name in ("phoneme", "pima", "spambase", "german"):
+        x = StandardScaler().fit_transform(ks.data.load(name).x)
+        ranks = stats.rankdata(PCA(1, svd_solver="full").fit_transform(x)[:, 0])
+        chance = 0.15 + 0.7 * ranks / len(x)
+        shares = []
+        for seed in range(repeats):
+            is_target = np.random.default_rng(seed).random(len(x)) < chance
+            ratio = (chance / (1 - chance))[~is_target]
+            ratio /= ratio.mean()
+            fits = [make().fit(x[~is_target], x[is_target]) for make in ESTIMATORS]
+            shares.append([np.mean((fit.weights_ - ratio) ** 2) / ratio.var() for fit in fits])
+        print(f"{name:12}" + "".join(f"{_mean_and_error(s):>16}" for s in np.transpose(shares)))
 
 
 def learning(rows: int, repeats: int) -> None:
@@ -117,17 +155,55 @@ def learning(rows: int, repeats: int) -> None:
             errors.setdefault(name, []).append(scores)
     print(f"{'':16}{'line':>16}{'parabola':>16}")
     for name, runs in errors.items():
-        print(f"{name:16}" + "".join(f"{_mean_and_error(run):>16}" for run in zip(*runs, strict=True)))
+        print(
+            f"{name:16}" + "".join(f"{_mean_and_error(run):>16}" for run in zip(*runs, strict=True))
+        )
+
+
+def labels(rows: int, repeats: int) -> None:
+    """Test accuracy (%) of an MLP whose labels are wrong at random, or in one class only."""
+    count = rows // 10
+    network = ks.networks.mlp(10, 2, hidden=(32,))
+    models = {
+        "unweighted": ks.DistributedModel(network),
+        "clean rows alone": ks.DistributedModel(network),
+        "DIW, loss": ks.DIWModel(network),
+        "DIW, hidden": ks.DIWModel(network, "hidden"),
+    }
+    for model in models.values():
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        model.compile(keras.optimizers.Adam(0.01), loss)
+    scores = np.empty((len(models), 2, 2 * repeats))
+    for seed in range(2 * repeats):
+        rng = np.random.default_rng(seed)
+        start = [rng.normal(0, len(w) ** -0.5, w.shape) for w in network.get_weights()]
+        inputs = [rng.normal(size=(size, 10)) for size in (count, 100, count)]
+        (x, y), clean, (x_test, y_test) = ((x, (x.sum(axis=1) > 0).astype(int)) for x in inputs)
+        for column, wrong in enumerate((rng.random(count) < 0.3, rng.random(count) < 0.4 * y)):
+            for row, (name, model) in enumerate(models.items()):
+                model.reset()
+                network.set_weights(start)
+                data, epochs = (clean, count // 10) if "clean" in name else ((x, y ^ wrong), 10)
+                target = {"target_data": clean} if "DIW" in name else {}
+                model.fit_fragments([data], epochs, 100, verbose=0, **target)
+                scores[row, column, seed] = 100 * np.mean(np.argmax(network(x_test), 1) == y_test)
+    print(f"{'':18}{'30% at random':>18}{'40% of one class':>18}")
+    for name, columns in zip(models, scores, strict=True):
+        print(f"{name:18}" + "".join(f"{_mean_and_error(c, 1):>18}" for c in columns))
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parts = {part.__name__: part for part in (accuracy, speed, scaling, learning)}
+    parts = {part.__name__: part for part in (scaling, speed, accuracy, tables, learning, labels)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("part", choices=parts)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--rows", type=int, default=20_000)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, help="default: 2 for speed, and otherwise 5")
     arguments = parser.parse_args(argv)
-    parts[arguments.part](arguments.rows, arguments.repeats)
+    if unknown := set(arguments.parts) - set(parts):
+        parser.error(f"there is no part {unknown.pop()!r}; choose from {', '.join(parts)}")
+    for name, part in parts.items():
+        if name in (arguments.parts or ("scaling", "speed")):
+            part(arguments.rows, arguments.repeats or (2 if part is speed else 5))
 
 
 if __name__ == "__main__":

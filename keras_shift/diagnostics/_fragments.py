@@ -16,9 +16,9 @@ class Fragments:
             raise ValueError(f"Shift needs at least 2 fragments to compare. Got {len(inputs)}.")
         self._names = list(inputs)
         self._columns = Columns(inputs, feature_names, allow_missing=True)
-        self._inputs = [x if hasattr(x, "iloc") else np.asarray(x) for x in inputs.values()]
+        self._inputs = [_indexable(x) for x in inputs.values()]
         self.feature_names = self._columns.names
-        self.sizes = [len(x) for x in self._inputs]
+        self.sizes = [x.shape[0] for x in self._inputs]
         if 0 in self.sizes:
             raise ValueError(f"`{self._names[self.sizes.index(0)]}` has no rows.")
 
@@ -26,6 +26,12 @@ class Fragments:
         """Some rows of one fragment. A whole fragment of images can be too large as floats."""
         x = self._inputs[index]
         return self._columns.matrix(getattr(x, "iloc", x)[rows], self._names[index])
+
+
+def _indexable(x: Any) -> Any:
+    if hasattr(x, "iloc"):
+        return x
+    return x.tocsr() if hasattr(x, "tocsr") else np.asarray(x)
 
 
 def read(

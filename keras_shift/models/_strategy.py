@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from .. import _keras_internals as internals
 from .. import _replicas
 
 
@@ -56,7 +57,8 @@ def predict_function(model: keras.Model) -> Callable[[Any], Any]:
 
 def _on_replicas(model: keras.Model, step: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def run(batch: Any) -> Any:
-        return _replicas.run(model.distribute_strategy, step, batch)
+        with internals.losses_per_thread(model):
+            return _replicas.run(model.distribute_strategy, step, batch)
 
     def without_absent(leaf: Any) -> Any:  # how a dataset carries None
         return None if isinstance(leaf, tf.experimental.Optional) else leaf

@@ -1,7 +1,4 @@
-"""Importance weights, p_target(x) / p_source(x), and model selection with them.
-
-Nothing here imports TensorFlow.
-"""
+"""Importance weights, p_target(x) / p_source(x), and model selection with them."""
 
 from ._weights import CollapsedWeightsWarning, effective_sample_size, flatten
 from .classifier_ratio import ClassifierRatio

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+MOST_LEVELS = 100  # or a column of identifiers would take memory quadratic in the rows
+
 
 class Columns:
     """The columns that several samples share, learnt once and then required of every sample.
 
-    DataFrame columns are matched by name, and nominal ones are one-hot coded. Arrays are flattened
-    and matched by position.
+    DataFrame columns are matched by name, and nominal ones are one-hot coded on their
+    `MOST_LEVELS` commonest values. Arrays are flattened and matched by position.
 
     Args:
         samples: Each sample under the name that error messages call it by.
@@ -35,8 +37,7 @@ class Columns:
             frames = [self._aligned(x, name) for name, x in samples.items() if _is_frame(x)]
             for label in self.labels:
                 if _is_nominal(first[label]):
-                    levels = [_levels(frame[label]) for frame in frames]
-                    self._levels[label] = np.unique(np.concatenate(levels))
+                    self._levels[label] = _levels([frame[label] for frame in frames])
         else:
             self.labels = list(range(_flattened(first, self._origin).shape[1]))
         if not self.labels:
@@ -142,8 +143,14 @@ def _text(column: Any) -> np.ndarray:
     return np.asarray(column, dtype=object).astype(str)
 
 
-def _levels(column: Any) -> np.ndarray:
-    return np.unique(_text(column.dropna()))
+def _levels(columns: Sequence[Any]) -> np.ndarray:
+    values = np.concatenate([_text(column.dropna()) for column in columns])
+    levels, counts = np.unique(values, return_counts=True)
+    if len(levels) <= MOST_LEVELS:
+        return levels
+    # Ties at the cut all go, so that no value is kept for its place in the alphabet.
+    kept = levels[counts > np.sort(counts)[-MOST_LEVELS - 1]]
+    return kept if len(kept) else np.array([""])
 
 
 def _flattened(x: Any, name: str) -> np.ndarray:

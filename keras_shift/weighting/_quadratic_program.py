@@ -13,10 +13,7 @@ def solve(quadratic: np.ndarray, linear: np.ndarray, bound: float, eps: float) -
     n = len(linear)
     bound, eps = min(bound, 2 * n * (1 + eps)), max(eps, 1e-9)
 
-    def constraints(w: np.ndarray) -> np.ndarray:  # G·w, where G·w ≤ limits
-        return np.concatenate([-w, w, [-w.mean(), w.mean()]])
-
-    def transposed(z: np.ndarray) -> np.ndarray:  # Gᵀ·z
+    def transposed(z: np.ndarray) -> np.ndarray:  # Gᵀ·z, where the limits are G·w ≤ h
         return z[n:-2] - z[:n] + (z[-1] - z[-2]) / n
 
     w = np.ones(n)
@@ -33,13 +30,15 @@ def solve(quadratic: np.ndarray, linear: np.ndarray, bound: float, eps: float) -
         factor = linalg.cho_factor(matrix.T, overwrite_a=True, check_finite=False)
         # The constraint on the mean adds a matrix of rank one, too stiff to factor with the rest.
         of_ones = linalg.cho_solve(factor, np.ones(n), check_finite=False)
-        of_ones /= n**2 / stiffness[-2:].sum() + of_ones.sum()
+        give = n**2 / stiffness[-2:].sum()
 
         aim = np.zeros_like(slack)  # for slack · dual
         for is_corrector in (False, True):
             step = linalg.cho_solve(factor, -gradient - transposed(aim / slack), check_finite=False)
-            step -= of_ones * step.sum()
-            slack_step = -constraints(step)
+            force = step.sum() / (give + of_ones.sum())
+            step -= force * of_ones
+            # Averaging `step` would give rounding noise where the mean is at its limit.
+            slack_step = np.concatenate([step, -step, np.array([1, -1]) * force * give / n])
             dual_step = aim / slack - dual - stiffness * slack_step
             size = 0.99 / max(0.99, np.max(-slack_step / slack), np.max(-dual_step / dual))
             if not is_corrector:

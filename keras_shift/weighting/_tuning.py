@@ -71,7 +71,9 @@ def tune(
     worse = 0
     for value in gammas:
         basis = make_basis(centres, value)
-        scores, errors = _brier(*held_out(basis(source), basis(target), priors * noise(source, target)))
+        scores, errors = _brier(
+            *held_out(basis(source), basis(target), priors * noise(source, target))
+        )
         i = int(np.argmin(scores))
         worse += 1
         if best is None or scores[i] < best[0]:

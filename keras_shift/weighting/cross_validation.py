@@ -131,7 +131,8 @@ def _splits(folds: Any, x: Any, y: Any, weights: np.ndarray, random_state: Any) 
         order = generator(random_state).permutation(n)
         # Dealing the rows out class by class keeps every class in every training set.
         labels = np.zeros(n) if isinstance(y, Mapping | tuple) else np.asarray(y)
-        if labels.ndim == 1 and labels.dtype.kind in "biuOSU":
+        is_whole = labels.dtype.kind == "f" and (labels == np.round(labels)).all()
+        if labels.ndim == 1 and (is_whole or labels.dtype.kind in "biuOSU"):
             order = order[np.argsort(labels[order].astype(str), kind="stable")]
         tests = [np.sort(order[i::folds]) for i in range(folds)]
         folds = [(np.setdiff1d(np.arange(n), test), test) for test in tests]

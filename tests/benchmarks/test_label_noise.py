@@ -97,7 +97,7 @@ def test_the_target_allows_one_point_below_the_authors(score, is_met):
     [
         ("noise = 1", "below 1"),
         ('methods = ["dwi"]', "Did you mean diw?"),
-        ("clean_rows = 500", "there are 400 training rows"),
+        ("clean_rows = 500", "there are only 400 rows"),
     ],
 )
 def test_a_suite_that_cannot_run_is_refused(command, tmp_path, keys, message):

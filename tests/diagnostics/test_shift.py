@@ -4,7 +4,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import sparse, stats
 
 from keras_shift.diagnostics import diagnose_shift, kl_matrix, plot_kl_matrix, shift_test
 
@@ -81,6 +81,11 @@ def test_a_change_in_correlation_alone_is_found(rng):
     assert result.features[0].p_value == 1
 
 
+def test_sparse_samples_give_what_dense_ones_do(rng):
+    a, b = (rng.random((30, 4)) < share for share in (0.2, 0.5))
+    assert shift_test(sparse.coo_array(a), sparse.coo_array(b)) == shift_test(a, b)
+
+
 def test_identical_rows_give_a_p_value_of_1():
     assert shift_test(np.ones((5, 2)), np.ones((1, 2))).p_value == 1
 
@@ -97,9 +102,14 @@ def test_frames_with_nominal_columns_and_missing_values(rng):
     ("offset", "share", "kind"),
     [(0, 0.5, "none"), (1, 0.5, "inputs"), (0, 0.9, "class shares"), (1, 0.9, "both")],
 )
-def test_the_kind_of_shift(rng, offset, share, kind):
-    labels = [np.arange(100) < 100 * s for s in (0.5, 0.5, share)]
-    fragments = [(rng.normal(2 * y + o), y) for y, o in zip(labels, (0, 0, offset), strict=True)]
+def test_the_kind_of_shift(offset, share, kind):
+    def draw(offset, share):  # evenly spread quantiles, so that chance raises no alarm
+        counts = round(100 * share), 100 - round(100 * share)
+        noise = np.concatenate([stats.norm.ppf((np.arange(n) + 0.5) / n) for n in counts])
+        y = np.repeat([1, 0], counts)
+        return 2 * y + offset + noise, y
+
+    fragments = [draw(0, 0.5), draw(0, 0.5), draw(offset, share)]
     report = diagnose_shift(fragments, feature_names=["pulse"], permutations=199)
     assert report.kind == kind
     plain = json.loads(json.dumps(report.to_dict(), allow_nan=False))

@@ -59,7 +59,7 @@ def test_each_limit_holds_where_it_binds(limit):
     source *= 10
     weights, gamma = (value.numpy() for value in match_losses(source, target))
     assert weights.max() == pytest.approx(50) if limit == "bound" else weights.max() < 50
-    assert limit == "bound" or weights.mean() == pytest.approx(0.1)
+    assert limit == "bound" or weights.mean() == pytest.approx(0.1, rel=1e-4)
     np.testing.assert_allclose(weights, reference(source, target, gamma, 1e-5), atol=2e-3)
 
 

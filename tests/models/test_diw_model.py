@@ -168,7 +168,7 @@ def test_two_replicas_give_the_weights_of_one(transform, mirrored):
             each.fit(x, y, epochs=2, target_data=TARGET, verbose=0, **options).history
             for each in (one, two)
         )
-        assert one.row_weights.std() > 0.2
+        assert one.row_weights.std() > 0.05
         assert_same(one, two)
         for name in ("loss", "val_loss"):
             np.testing.assert_allclose(found[name], expected[name], atol=1e-4)

@@ -153,6 +153,13 @@ def test_frames_are_matched_by_name_and_nominal_columns_are_coded():
     np.testing.assert_allclose(fitted.predict(target.iloc[[0, -1]]), [1 / 3, 3], rtol=0.05)
 
 
+def test_a_column_of_identifiers_changes_nothing():
+    source, target = (pd.DataFrame(x) for x in (normal(90, 2), normal(70, 2, [1, 0])))
+    named = source.assign(name=[f"a{i}" for i in range(90)])
+    fitted = KMM().fit(named, target.assign(name=[f"b{i}" for i in range(70)]))
+    np.testing.assert_allclose(fitted.weights_, KMM().fit(source, target).weights_, atol=1e-6)
+
+
 def test_images_are_flattened_or_passed_through_a_feature_extractor():
     source, target = normal(60, 8).reshape(-1, 2, 4), normal(40, 8, 0.7).reshape(-1, 2, 4)
     flat = ULSIF().fit(source.reshape(-1, 8), target.reshape(-1, 8))

@@ -3,7 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.dummy import DummyClassifier, DummyRegressor
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import KFold
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
@@ -39,9 +39,19 @@ def test_a_keras_model_is_trained_with_the_weights_and_scored_by_its_own_loss():
 
 def test_a_classifier_is_scored_by_its_weighted_error_rate():
     x, y = pd.DataFrame(X, index=[7, 5, 3, 1]), pd.Series(list("abba"), index=[7, 5, 3, 1])
-    result = iwcv(lambda c: DummyClassifier(strategy="constant", constant=c), "ab", x, y, WEIGHTS, 2)
+    result = iwcv(
+        lambda c: DummyClassifier(strategy="constant", constant=c), "ab", x, y, WEIGHTS, 2
+    )
     assert result.scores == pytest.approx([0.75, 0.25])
     assert result.best == "b"
+
+
+@pytest.mark.parametrize("dtype", [int, float])
+def test_every_training_fold_has_the_rare_class(dtype):
+    x, y = np.arange(20.0)[:, None], (np.arange(20) < 2).astype(dtype)
+    for seed in range(8):  # the learner refuses a single class
+        result = iwcv(lambda _: LogisticRegression(), [0], x, y, np.ones(20), 2, random_state=seed)
+        assert result.scores[0] <= 0.1
 
 
 def test_any_learner_works_with_a_loss_and_a_diverged_one_never_wins():

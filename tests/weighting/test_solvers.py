@@ -34,7 +34,8 @@ def slsqp(source, target, gamma, bound, eps, ridge=0.0):
 
 
 @pytest.mark.parametrize(
-    ("shift", "bound", "eps"), [(0.8, 1000, None), (0.8, 2, 0.5), (2, 5, 0.01), (0.8, 10, 0)]
+    ("shift", "bound", "eps"),
+    [(0.8, 1000, None), (0.8, 2, 0.5), (2, 5, 0.01), (0.8, 10, 0), (9, 50, None)],
 )
 def test_exact_kmm_solves_the_papers_program(shift, bound, eps):
     source, target = samples(shift)

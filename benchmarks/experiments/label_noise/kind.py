@@ -44,7 +44,7 @@ def jobs(entry: Entry, dataset: str, context: "Context") -> Iterator[Job]:
     rows = min(len(data.y), entry.rows or len(data.y))
     if entry.clean_rows > rows:
         raise InputError(
-            f"{data.name}: clean_rows is {entry.clean_rows:,}, but there are {rows:,} training rows."
+            f"{data.name}: clean_rows is {entry.clean_rows:,}, but there are only {rows:,} rows."
         )
     settings = {field.name: getattr(entry, field.name) for field in dataclasses.fields(Settings)}
     settings["precision"] = context.precision
