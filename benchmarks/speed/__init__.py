@@ -1,0 +1,1 @@
+"""What each correction costs: `python -m benchmarks.speed [GROUP ...]`, on an idle machine."""

@@ -1,0 +1,101 @@
+"""How time and memory grow. Each case runs in a process of its own, for a peak of its own."""
+
+import contextlib
+import io
+import multiprocessing
+import resource
+import statistics
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from typing import Any
+
+import keras
+
+import keras_shift as ks
+
+from .. import cli
+from .timing import Row, alternately, compared, timed
+from .workloads import CLASSES, NETWORKS, compiled, images
+
+
+def resnet(rows: int, repeats: int) -> Iterator[Row]:
+    measure = 'Peak memory, `consolidate`, ResNet-50 at 224 × 224, `"auto"`'
+    yield Row(measure, f"{_apart(_resnet) / 1000:.1f} GB", "", "", "at most 4 GB")
+
+
+def more_rows(rows: int, repeats: int) -> Iterator[Row]:
+    seconds, before, after = _apart(_more_rows, rows, repeats)
+    yield compared("`consolidate`, LeNet, 10× the rows", seconds["all"], seconds["tenth"], 10)
+    yield _flat("Peak memory of the same", after, before)
+
+
+def more_fragments(rows: int, repeats: int) -> Iterator[Row]:
+    seconds, peaks = _apart(_more_fragments)
+    late, early = statistics.median(seconds[-10:]), statistics.median(seconds[1:11])
+    measure = "A fragment's time, LeNet: the last 10 of 100, against the first"
+    yield Row(measure, f"{late:.2f} s", f"{early:.2f} s", f"{late / early:.2f}×", "flat")
+    yield _flat("Peak memory after 100 fragments, against 10", peaks[-1], peaks[9])
+
+
+def more_runs(rows: int, repeats: int) -> Iterator[Row]:
+    before, after = (_apart(_runs, count) for count in (100, 1000))
+    yield _flat("Peak memory of `compare` with 1,000 runs, against 100", after, before)
+
+
+def _resnet() -> float:
+    network = keras.applications.ResNet50(weights=None, classifier_activation=None)
+    compiled(ks.FisherModel(network)).consolidate(*images(32, (224, 224, 3)))
+    return _peak()
+
+
+def _more_rows(rows: int, repeats: int) -> tuple[dict[str, list[float]], float, float]:
+    x, y = images(10 * rows)
+    model = compiled(ks.FisherModel(NETWORKS["LeNet"]()))
+    actions = {
+        "tenth": partial(timed, model.consolidate, x[:rows], y[:rows]),
+        "all": partial(timed, model.consolidate, x, y),
+    }
+    actions["tenth"]()
+    before = _peak()
+    return alternately(actions, min(repeats, 3)), before, _peak()
+
+
+def _more_fragments() -> tuple[list[float], list[float]]:
+    model = compiled(ks.FisherModel(NETWORKS["LeNet"]()))
+    seconds, peaks = [], []
+    for number in range(100):
+        fragment = images(1000 + number % CLASSES, seed=number)
+        seconds.append(timed(model.fit_fragments, [fragment], 1, 64, verbose=0))
+        peaks.append(_peak())
+    return seconds, peaks
+
+
+def _runs(count: int) -> float:
+    command = f"compare pima --methods sequential,c3 --epochs 10 --seeds {count // 2}"
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.redirect_stdout(io.StringIO()),
+        contextlib.redirect_stderr(io.StringIO()) as errors,
+    ):
+        if cli.main([*command.split(), "--out", folder]):
+            raise RuntimeError(errors.getvalue())
+    return _peak()
+
+
+def _flat(measure: str, after: float, before: float) -> Row:
+    return Row(measure, f"{after:,.0f} MB", f"{before:,.0f} MB", f"{after / before:.2f}×", "flat")
+
+
+def _peak() -> float:
+    """This process's highest resident memory so far, in MB."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+
+
+def _apart(function: Callable[..., Any], *arguments: int) -> Any:
+    # A spawned process would inherit its parent's peak. The fork server's is small.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(function, *arguments).result()

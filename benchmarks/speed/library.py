@@ -1,0 +1,77 @@
+"""The library's time against stock Keras's, with the same network, rows and batch size."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+import keras_shift as ks
+
+from .timing import Row, alternately, compared, timed, timed_pass
+from .workloads import CLASSES, COLOUR, NETWORKS, compiled, images
+
+_MOST_FOR_FIT = {"diagonal": 1.10, "kronecker": 1.25}
+
+
+def penalty(rows: int, repeats: int) -> Iterator[Row]:
+    x, y = images(rows)
+    models = {"stock": compiled(NETWORKS["LeNet"]())}
+    for structure in _MOST_FOR_FIT:
+        model = compiled(ks.FisherModel(NETWORKS["LeNet"](), structure=structure))
+        model.consolidate(*images(rows, seed=1), max_examples=1024)
+        models[structure] = model
+    epochs = {name: partial(timed_pass, model.fit, x, y, 64) for name, model in models.items()}
+    seconds = alternately(epochs, repeats)
+    for structure, most in _MOST_FOR_FIT.items():
+        measure = f"Penalised `fit` epoch, LeNet, {structure}"
+        yield compared(measure, seconds[structure], seconds["stock"], most)
+
+
+def consolidate(rows: int, repeats: int) -> Iterator[Row]:
+    x, y = images(rows)
+    for name, network in NETWORKS.items():
+        actions = {"stock": partial(timed_pass, compiled(network()).fit, x, y, 64)}
+        for structure in _MOST_FOR_FIT:
+            model = compiled(ks.FisherModel(network(), structure=structure, estimator="sampled"))
+            actions[structure] = partial(timed, model.consolidate, x, y)
+        seconds = alternately(actions, repeats)
+        for structure in _MOST_FOR_FIT:
+            measure = f"`consolidate`, {name}, {structure}"
+            yield compared(measure, seconds[structure], seconds["stock"], 1.5)
+
+
+def diw(rows: int, repeats: int) -> Iterator[Row]:
+    x, y = images(rows)
+    rng = np.random.default_rng(0)
+    noisy = np.where(rng.random(rows) < 0.4, rng.integers(CLASSES, size=rows), y)
+    stock, weighted = compiled(NETWORKS["LeNet"]()), compiled(ks.DIWModel(NETWORKS["LeNet"]()))
+    clean = images(1000, seed=1)
+    epochs = {  # the untimed first round is also DIW's unweighted epoch
+        "stock": partial(timed_pass, stock.fit, x, noisy, 256),
+        "diw": partial(timed_pass, weighted.fit, x, noisy, 256, target_data=clean),
+    }
+    seconds = alternately(epochs, repeats)
+    yield compared("DIW epoch, LeNet, batch 256", seconds["diw"], seconds["stock"], 2.0)
+
+
+def adaptive(rows: int, repeats: int) -> Iterator[Row]:
+    x, _ = images(rows, COLOUR)
+    stock = ks.networks.small_resnet(COLOUR, CLASSES)
+    models = {"stock": stock, "adaptive": ks.make_adaptive(stock)}
+    passes = {name: partial(timed_pass, model.predict, x, 64) for name, model in models.items()}
+    seconds = alternately(passes, repeats)
+    yield compared("Adaptive inference, small ResNet", seconds["adaptive"], seconds["stock"], 1.5)
+
+
+def small_fragments(rows: int, repeats: int) -> Iterator[Row]:
+    """Five tables of 100 rows, whatever `rows` is."""
+    fragments = [images(100, (8,), seed) for seed in range(5)]
+    stock = compiled(ks.networks.mlp(8, CLASSES))
+    model = compiled(ks.FisherModel(ks.networks.mlp(8, CLASSES)))
+    actions = {
+        "stock": lambda: sum(timed_pass(stock.fit, x, y, epochs=20) for x, y in fragments),
+        "ours": partial(timed, model.fit_fragments, fragments, epochs=20, verbose=0),
+    }
+    seconds = alternately(actions, repeats)
+    measure = "`fit_fragments`, 5 × 100 rows, 20 epochs"
+    yield compared(measure, seconds["ours"], seconds["stock"], 1.0)
