@@ -15,7 +15,7 @@ from ...text import did_you_mean
 
 if TYPE_CHECKING:
     from .learner import Learner
-    from .task import Training
+    from .task import Rows, Training
 
 Stages = Iterator[dict[str, float]]
 
@@ -43,7 +43,7 @@ def penalised(learner: "Learner", data: "Training", strength: float, **options: 
     model = learner.model("FisherModel", **options)
     model.strength = strength
     for fragment in data.fragments:
-        learner.fit(model, fragment)
+        learner.fit(model, fragment, max_examples=_fisher_rows(fragment, data) if strength else 1)
         yield {}
 
 
@@ -52,7 +52,11 @@ def penalised_as_validated(learner: "Learner", data: "Training") -> Stages:
     model.strength = 1.0
     for fragment in data.fragments:
         history = learner.fit(
-            model, fragment, validation_data=data.validation, strengths=model.STRENGTHS
+            model,
+            fragment,
+            validation_data=data.validation,
+            strengths=model.STRENGTHS,
+            max_examples=_fisher_rows(fragment, data),
         )
         yield {"strength": history.strength}
 
@@ -125,6 +129,11 @@ def _importances(estimator: str, data: "Training", seed: int) -> list[np.ndarray
     fresh = functools.partial(getattr(ks.weighting, estimator), random_state=seed)
     target = data.validation[0]
     return [fresh().fit(x, target).weights_.astype(np.float32) for x, _ in data.fragments]
+
+
+def _fisher_rows(fragment: "Rows", data: "Training") -> int | None:
+    """All of them, but as few as possible for the last fragment, whose Fisher nothing reads."""
+    return 1 if fragment is data.fragments[-1] else None
 
 
 def _effective_share(weights: np.ndarray) -> float:

@@ -4,7 +4,8 @@ A record's `details` are:
 
 - `fragments`, `training_rows`: each fragment's name and size; `validation_rows`, `test_rows`.
 - `curve`: the score on the common test set after each stage of training.
-- `matrix`: for each stage, the score on each fragment's test rows.
+- `matrix`: for each stage, the score on each fragment's test rows. Only the kind `fragments`
+  draws it, so only that kind stores it.
 - `notes`: what the method chose or measured at each stage.
 - `adapted`: with batch normalization, the final score when each fragment's test rows are
   normalized by their own statistics.
@@ -54,7 +55,7 @@ def jobs(
         for each in settings:
             for variant in variants:
                 run = Run(kind, name, source.checksum, dataclasses.asdict(each), *variant, seed)
-                yield Job(run, functools.partial(_perform, source, each, variant, seed))
+                yield Job(run, functools.partial(_perform, run, source, each))
 
 
 def columns(record: Record) -> dict[str, Any]:
@@ -99,23 +100,24 @@ def _check(source: Source, settings: Settings) -> None:
     prepare(dataset, settings, 0)
 
 
-def _perform(
-    source: Source, settings: Settings, variant: Variant, seed: int, hardware: Hardware
-) -> Result:
+def _perform(run: Run, source: Source, settings: Settings, hardware: Hardware) -> Result:
     from .learner import shared_learner
 
-    task = prepare(source.dataset, settings, seed)
+    task = prepare(source.dataset, settings, run.seed)
     learner = shared_learner(task.test[0].shape[1:], task.classes, settings.recipe, hardware)
-    learner.seed = seed
+    learner.seed = run.seed
     details = {
         "fragments": task.names,
         "training_rows": [len(x) for x, _ in task.training.fragments],
         "validation_rows": len(task.training.validation[0]),
         "test_rows": len(task.test[0]),
-        **_train_and_test(variant, learner, task),
+        **_train_and_test(Variant(run.method, run.options), learner, task),
     }
-    if beside := METHODS[variant.method].beside:
+    if beside := METHODS[run.method].beside:
         details["beside"] = {beside: _train_and_test(*as_defined([beside]), learner, task)}
+    if run.kind != "fragments":
+        for outcome in (details, *details.get("beside", {}).values()):
+            del outcome["matrix"]
     return Result(task.metric, details.pop("score"), details)
 
 
