@@ -4,13 +4,15 @@ Parsing imports nothing heavy, so `--help` and a mistyped flag never wait for Te
 """
 
 import argparse
+import os
+import subprocess
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from . import terminal
 from .commands import compare, describe, report, run
-from .errors import InputError
+from .errors import InputError, NeedsNewProcessError
 from .text import printable
 
 COMMANDS = {"describe": describe, "compare": compare, "run": run, "report": report}
@@ -31,6 +33,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         terminal.note("Stopped. Finished runs are kept, and the same command resumes.")
         return 130
+    except NeedsNewProcessError:
+        terminal.note("Going on in a new process, to free the code that XLA has compiled.")
+    if argv is None:  # the process is the command's own
+        os.execv(sys.executable, sys.orig_argv)
+    return subprocess.call([sys.executable, "-m", __name__.partition(".")[0], *argv])
 
 
 class _Parser(argparse.ArgumentParser):

@@ -6,12 +6,18 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 
 from . import terminal
+from .errors import NeedsNewProcessError
 from .folder import Folder
 from .hardware import Hardware
 from .records import Record, Result, Run, Status
 from .text import counted
+
+# XLA never frees what it has compiled for the CPU: about 100 mappings and 10 MB for each loop.
+# Linux ends a process at 65,530 mappings, which 30 datasets with ten methods would reach.
+_MOST_MAPPINGS = 20_000
 
 
 @dataclass(frozen=True)
@@ -44,16 +50,30 @@ def execute(jobs: Sequence[Job], folder: Folder, hardware: Hardware) -> int:
             f"{counted(len(jobs), 'run')}."
         )
     versions, failures = _versions(), 0
+    mappings, finished = _mappings(), None
     for job in terminal.progress(pending, lambda job: str(job.run), show=hardware.is_chief):
         if is_done(job):  # by another process, meanwhile
             continue
+        is_next_dataset = finished and finished.dataset != job.run.dataset
+        if is_next_dataset and hardware.is_one_cpu and _mappings() - mappings > _MOST_MAPPINGS:
+            raise NeedsNewProcessError
         record = _attempt(job, hardware, versions)
         if hardware.is_chief:
             folder.append([record])
         if record.status == "failed":
             failures += 1
             terminal.warn(f"{job.run} failed: {record.error}")
+        else:
+            finished = job.run
     return failures
+
+
+def _mappings() -> int:
+    """How many regions of memory this process has mapped; 0 where that is not known."""
+    try:
+        return Path("/proc/self/maps").read_bytes().count(b"\n")
+    except OSError:
+        return 0
 
 
 def _attempt(job: Job, hardware: Hardware, versions: dict[str, str]) -> Record:

@@ -1,5 +1,9 @@
 import dataclasses
+import os
 import shutil
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +14,16 @@ from benchmarks.folder import Folder
 from workers import two_workers
 
 FIXTURE = Path(__file__).parent / "fixtures" / "format-1"
+FLAGS = (
+    "--target label --by site --network 4 --epochs 8 --learning-rate 0.05 --out out "
+    "--seeds 2 --methods sequential"
+)
 
 
 @pytest.fixture
 def compare(command, sites):
     """A small comparison on the three sites. Later flags override these."""
-    flags = "--target label --by site --network 4 --epochs 8 --learning-rate 0.05 --out out"
-    flags += " --seeds 2 --methods sequential"
-    return lambda more="", data=sites: command("compare", data, *flags.split(), *more.split())
+    return lambda more="", data=sites: command("compare", data, *FLAGS.split(), *more.split())
 
 
 def runs(folder):
@@ -79,6 +85,51 @@ def test_a_stopped_comparison_ends_as_an_unbroken_one(compare, monkeypatch, no_f
     finished = records.read_bytes()
     assert "already holds 5 of 5 runs" in compare("--methods isolated,sequential").err
     assert records.read_bytes() == finished
+
+
+DOOMED = """
+import os, signal, sys
+from benchmarks import cli, execution
+
+attempt = execution._attempt
+
+
+def attempt_or_die(job, *others):
+    print(job.run, flush=True)
+    if str(job.run) == "copy, sequential, seed 1":
+        os.kill(os.getpid(), signal.SIGKILL)
+    return attempt(job, *others)
+
+
+execution._attempt, execution._MOST_MAPPINGS = attempt_or_die, 0
+sys.exit(cli.main())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit on mappings is Linux's")
+def test_a_new_process_and_a_kill_change_no_result(command, sites, no_figures):
+    shutil.copy(sites, "copy.csv")
+    Path("doomed.py").write_text(DOOMED)
+    words = ["compare", sites, "copy.csv", *FLAGS.split()]
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    killed = subprocess.run(
+        [sys.executable, "doomed.py", *words], env=environment, capture_output=True, text=True
+    )
+    assert killed.returncode == -signal.SIGKILL
+    assert killed.stderr.count("in a new process") == 1
+    assert len(killed.stdout.splitlines()) == len(set(killed.stdout.splitlines())) == 5
+    assert "already holds 4 of 6 runs" in command(*words).err
+    command(*words, "--out", "unbroken")
+    assert Path("out/results.csv").read_text() == Path("unbroken/results.csv").read_text()
+
+
+def test_collapsed_weights_give_one_warning(compare, sites, no_figures):
+    rows = [line.split(",") for line in sites.read_text().splitlines()]
+    far = {"north": "-500", "south": "500"}
+    lines = [",".join([*row[:3], far.get(row[0], row[3]), row[4]]) for row in rows]
+    Path("far.csv").write_text("\n".join(lines))
+    status, _, err = compare("--methods kmm", data="far.csv")
+    assert (status, err.count("collapsed")) == (0, 1)
 
 
 def test_changed_data_or_settings_are_new_work(compare, sites, no_figures):
@@ -181,9 +232,7 @@ def test_two_workers_follow_the_chief_who_alone_writes(compare, sites, no_figure
     compare("--out one")
     compare("--out worker-0 --seeds 1")  # so only the chief knows that seed 0 is done
     Path("worker.py").write_text(WORKER)
-    flags = "--target label --by site --network 4 --epochs 8 --learning-rate 0.05 --seeds 2"
-    words = ["compare", sites, *flags.split(), "--methods", "sequential"]
-    with two_workers("worker.py", *words) as workers:
+    with two_workers("worker.py", "compare", sites, *FLAGS.split()) as workers:
         assert [worker.wait(600) for worker in workers] == [0, 0]
     assert not Path("worker-1").exists()
     assert [each.hardware["replicas"] for each in runs("worker-0")] == [1, 2]

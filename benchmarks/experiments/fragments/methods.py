@@ -5,6 +5,7 @@ tested. What it yields is a dictionary of numbers worth recording. It never sees
 """
 
 import functools
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -128,7 +129,18 @@ def _importances(estimator: str, data: "Training", seed: int) -> list[np.ndarray
 
     fresh = functools.partial(getattr(ks.weighting, estimator), random_state=seed)
     target = data.validation[0]
-    return [fresh().fit(x, target).weights_.astype(np.float32) for x, _ in data.fragments]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ks.weighting.CollapsedWeightsWarning)
+        weights = [fresh().fit(x, target).weights_.astype(np.float32) for x, _ in data.fragments]
+    # The library words a collapse anew for each fit, and advises arguments that are no flags.
+    collapsed = (
+        f"{estimator}'s weights collapsed on some fragments, which hardly overlap the validation "
+        "data. Each run records the effective share of its rows."
+    )
+    for each in caught:
+        is_collapse = each.category is ks.weighting.CollapsedWeightsWarning
+        warnings.warn(collapsed if is_collapse else each.message, each.category, stacklevel=1)
+    return weights
 
 
 def _fisher_rows(fragment: "Rows", data: "Training") -> int | None:
