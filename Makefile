@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-slow test-gpu lint
+.PHONY: demo test test-slow test-gpu test-install lint
 
 demo: $(INSTALLED)
 	$(BIN)/keras-shift compare
@@ -16,6 +16,9 @@ test-slow: $(INSTALLED)
 test-gpu: $(INSTALLED)
 	$(BIN)/pip install --quiet --editable ".[gpu]"
 	$(BIN)/pytest -q -rs -m gpu
+
+test-install:
+	PYTHON=$(PYTHON) tools/check_installs.sh
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -68,10 +68,12 @@ def small_fragments(rows: int, repeats: int) -> Iterator[Row]:
     fragments = [images(100, (8,), seed) for seed in range(5)]
     stock = compiled(ks.networks.mlp(8, CLASSES))
     model = compiled(ks.FisherModel(ks.networks.mlp(8, CLASSES)))
-    actions = {
-        "stock": lambda: sum(timed_pass(stock.fit, x, y, epochs=20) for x, y in fragments),
-        "ours": partial(timed, model.fit_fragments, fragments, epochs=20, verbose=0),
-    }
-    seconds = alternately(actions, repeats)
+    seconds = alternately(
+        {
+            "stock": lambda: sum(timed_pass(stock.fit, x, y, epochs=20) for x, y in fragments),
+            "ours": lambda: timed(model.fit_fragments, fragments, epochs=20, verbose=0),
+        },
+        min(repeats, 3),
+    )
     measure = "`fit_fragments`, 5 × 100 rows, 20 epochs"
     yield compared(measure, seconds["ours"], seconds["stock"], 1.0)

@@ -53,6 +53,7 @@ def gas(path: Path, seed: int) -> Task:
 def images(folder: Path, split: str, seed: int, name: str = "fashion_mnist") -> Task:
     """Ten fragments. Validation and test images are dealt among the fragments' transforms."""
     dataset = ks.data.load(name, data_dir=folder)
+    assert dataset.y is not None and dataset.x_test is not None and dataset.y_test is not None
     rows = np.random.default_rng(seed).permutation(len(dataset.x))
     rows = rows if split == "permuted" else rows[:20_000]
     subset = dataclasses.replace(dataset, x=dataset.x[rows], y=dataset.y[rows])
@@ -76,7 +77,8 @@ def images(folder: Path, split: str, seed: int, name: str = "fashion_mnist") -> 
 
 def run(task: Task, method: str, seed: int) -> dict[str, Any]:
     keras.utils.set_random_seed(seed)
-    network, fragments, options = task.network(), task.fragments, {}
+    network, fragments = task.network(), task.fragments
+    options: dict[str, Any] = {}
     model: ks.DistributedModel
     if method in ("pooled", "sequential"):
         model = ks.DistributedModel(network, seed=seed)

@@ -62,7 +62,7 @@ class FisherPass:
         for batch in batches:
             size = int(_replicas.rows(batch))
             numbers = tf.range(rows, rows + size, dtype=tf.int64)
-            present = tuple(leaf for leaf in keras.tree.flatten(batch) if leaf is not None)
+            present = tuple(_tensor(leaf) for leaf in keras.tree.flatten(batch) if leaf is not None)
             step = self._step_for(batch)
             direction, directions = 0, 1
             while direction < directions:
@@ -109,8 +109,9 @@ class FisherPass:
             tf.TensorSpec([], tf.int32),
             tf.TensorSpec([], tf.int64),
         ]
-        self._traced[key] = specs, tf.function(step, input_signature=signature, autograph=False)
-        return self._traced[key][1]
+        function = tf.function(step, autograph=False).get_concrete_function(*signature)
+        self._traced[key] = specs, function
+        return function
 
     def _measure(self, rows: Any, direction: tf.Tensor, seed: tf.Tensor) -> Any:
         batch, numbers = rows
@@ -121,6 +122,10 @@ class FisherPass:
         return [
             _replicas.total(tf.cast(more, tf.float32)) for more in added
         ], forward.directions.count()
+
+
+def _tensor(leaf: Any) -> Any:
+    return leaf if tf.is_tensor(leaf) else tf.convert_to_tensor(leaf)
 
 
 def _spec(leaf: Any) -> tf.TypeSpec:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -27,7 +27,7 @@ class _Switch:
 
 
 @contextlib.contextmanager
-def intercepted(calls: list[tuple[keras.Layer, Callable[..., Any]]]) -> Iterator[None]:
+def intercepted(calls: Sequence[tuple[keras.Layer, Callable[..., Any]]]) -> Iterator[None]:
     """On this thread, each layer runs the function paired with it in place of its `call`."""
     switches = []
     for layer, _ in calls:

@@ -46,7 +46,8 @@ class CompiledLoop:
             orders = orders.astype(np.int32)
             full = orders[:, : steps * batch_size].reshape(len(orders), steps, batch_size)
             full = self._padded(full.swapaxes(0, 1))
-            logs = function(data, full, np.int32(steps), orders[:, steps * batch_size :])
+            last = orders[:, steps * batch_size :]
+            logs = function(data, *map(tf.constant, (full, np.int32(steps), last)))
             return {name: values.numpy() for name, values in logs.items()}
 
         return run
@@ -89,6 +90,5 @@ class CompiledLoop:
             return {name: logs.stack() for name, logs in history.items()}
 
         orders = [tf.TensorSpec([None] * rank, tf.int32) for rank in (3, 0, 2)]
-        return tf.function(
-            epochs, input_signature=[spec, *orders], jit_compile=model.jit_compile, autograph=False
-        )
+        function = tf.function(epochs, jit_compile=model.jit_compile, autograph=False)
+        return function.get_concrete_function(spec, *orders)

@@ -5,12 +5,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from keras.callbacks import History
 
 from ..fisher.memory import Evidence
 from ._fragment import Fragment
 from ._fragment_fit import FitSettings
 from ._rivals import Rivals
-from ._sequence import FragmentSequence, History
+from ._sequence import FragmentSequence
 from ._strength_search import StrengthSearch
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable, Iterator, Sized
 from typing import TYPE_CHECKING, Any
 
-import keras
 import numpy as np
+from keras.callbacks import History
 
 from .._arguments import check_count
 from . import _snapshot
@@ -15,8 +15,6 @@ from ._fragment_fit import FIT_SIGNATURE, FitSettings, train
 
 if TYPE_CHECKING:
     from .distributed_model import DistributedModel
-
-History = keras.callbacks.History
 
 
 class FragmentSequence:

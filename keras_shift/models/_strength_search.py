@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-import keras
 import numpy as np
+from keras.callbacks import History
 
 from .._arguments import check_amount
 from . import _snapshot
@@ -22,7 +22,6 @@ from ._rivals import Rivals, State
 if TYPE_CHECKING:
     from .fisher_model import FisherModel
 
-History = keras.callbacks.History
 _HIGHER_IS_BETTER = ("acc", "auc", "precision", "recall", "f1", "fbeta", "r2", "iou", "io_u")
 
 

@@ -211,8 +211,8 @@ class DistributedModel(keras.Model):
         extras = {k: kwargs.pop(k) for k in list(kwargs) if k not in FIT_SIGNATURE.parameters}
         arguments = FIT_SIGNATURE.bind(self, *args, **kwargs).arguments
         del arguments["self"]
-        data = (arguments.pop(name, None) for name in ("x", "y", "sample_weight", "class_weight"))
-        fragment = as_fragment(*data)
+        names = "x", "y", "sample_weight", "class_weight"
+        fragment = as_fragment(*(arguments.pop(name, None) for name in names))
         self._prepare(fragment)
         if isinstance(fragment, ArrayFragment):
             self._check(fragment)

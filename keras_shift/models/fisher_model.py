@@ -180,7 +180,7 @@ class FisherModel(DistributedModel):
         return self._factor() * self._memory.quadratic(self.damping)[0]
 
     def fisher_diagonal(self) -> list[np.ndarray]:
-        """The Fisher's diagonal, as a mean over the examples seen: an array per trainable weight."""
+        """The Fisher's diagonal, as a mean over the examples seen. One array per weight."""
         known = self._memory.mean_diagonal() if self.built else {}
         return [known.get(id(w), np.zeros(w.shape, np.float32)) for w in self.trainable_weights]
 
