@@ -12,6 +12,7 @@ from keras_shift._arguments import check_count
 
 if TYPE_CHECKING:
     import keras
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
@@ -180,18 +181,24 @@ def plot_invariance(
         raise ValueError("`results` is empty. Pass at least one probe and its task accuracy.")
     if ax is None:
         ax = Figure(figsize=(7, 4), layout="constrained").subplots()
+    legend: list[tuple[Artist, str]] = []
     for index, (label, (probe, accuracy)) in enumerate(results.items()):
-        ax.scatter(100 * probe.features, 100 * accuracy, marker="osD^vP"[index % 6], label=label)
+        point = ax.scatter(100 * probe.features, 100 * accuracy, marker="osD^vP"[index % 6])
+        legend.append((point, str(label)))
     probes = [probe for probe, _ in results.values()]
-    ax.axvline(100 * probes[0].chance, color="grey", linestyle=":", label="Chance")
+    legend.append((ax.axvline(100 * probes[0].chance, color="grey", linestyle=":"), "Chance"))
     if raws := [probe.raw for probe in probes if probe.raw is not None]:
-        ax.axvline(100 * raws[0], color="grey", linestyle="--", label="From the raw signal")
+        line = ax.axvline(100 * raws[0], color="grey", linestyle="--")
+        legend.append((line, "From the raw signal"))
     ax.set_xlabel("Group decoded from the features (%)")
     ax.set_ylabel("Accuracy on the task (%)")
     ax.set_xlim(0, 102)
     ax.margins(y=0.2)
     ax.spines[["top", "right"]].set_visible(False)
-    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    handles, labels = zip(*legend, strict=True)
+    box = ax.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    for text in box.get_texts():
+        text.set_parse_math(False)
     figure = ax.get_figure(root=True)
     assert figure is not None
     return figure

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import tensorflow as tf
 from keras import ops
 
 Tensor = Any
@@ -116,8 +117,8 @@ def measure(
     def row_sums(values: Tensor) -> Tensor:
         return ops.sum(values, within, keepdims=True) if within else values
 
-    def unmasked(values: Tensor) -> Tensor:
-        return values if mask is None else ops.where(mask, values, 0)
+    def padded_with(value: Tensor) -> Tensor:
+        return x if mask is None else ops.where(mask, x, value)
 
     shape = ops.shape(x)
     if mask is None:
@@ -128,11 +129,15 @@ def measure(
         count = pool(row_sums(ops.cast(mask, x.dtype)) * ops.cast(repeats, x.dtype))
     divisor = ops.maximum(count, 1)
 
-    if centred:
-        mean = ops.cast(pool(row_sums(unmasked(x))) / divisor, x.dtype)
-        x = x - mean
-    variance = ops.cast(pool(row_sums(ops.square(unmasked(x)))) / divisor, x.dtype)
-    return Moments(mean if centred else ops.zeros_like(variance), variance), count
+    def average(values: Tensor) -> Tensor:
+        return ops.cast(pool(row_sums(values)) / divisor, x.dtype)
+
+    if not centred:
+        mean_square = average(ops.square(padded_with(0)))
+        return Moments(ops.zeros_like(mean_square), mean_square), count
+    mean = average(padded_with(0))
+    # One pass over the features, where subtracting and then squaring would take two.
+    return Moments(mean, average(tf.math.squared_difference(padded_with(mean), mean))), count
 
 
 def blend(first: Moments, second: Moments, share: Tensor) -> Moments:

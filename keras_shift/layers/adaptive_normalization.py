@@ -7,6 +7,7 @@ import keras
 from keras import constraints, initializers, ops, regularizers
 
 from keras_shift import _format, _replicas
+from keras_shift._arguments import check_amount, check_choice
 from keras_shift.layers import _statistics
 from keras_shift.layers._statistics import Moments, Tensor
 
@@ -78,9 +79,10 @@ class AdaptiveNormalization(keras.layers.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        _check_choice("adaptive", adaptive, (True, False))
-        _check_choice("averaging", averaging, ("batch", "instance"))
-        _check_choice("statistic", statistic, ("mean_std", "mean_square"))
+        if adaptive not in (True, False):
+            raise ValueError(f"`adaptive` must be True or False. Received: adaptive={adaptive!r}")
+        check_choice("averaging", averaging, ("batch", "instance"))
+        check_choice("statistic", statistic, ("mean_std", "mean_square"))
         if averaging == "instance" and not adaptive:
             raise ValueError(
                 'averaging="instance" needs adaptive=True: every instance has statistics of its '
@@ -89,15 +91,13 @@ class AdaptiveNormalization(keras.layers.Layer):
             )
         if not 0 < epsilon < math.inf:
             raise ValueError(f"`epsilon` must be above 0. Received: epsilon={epsilon}")
-        if not 0 <= momentum <= 1:
-            raise ValueError(f"`momentum` must be from 0 to 1. Received: momentum={momentum}")
         self.adaptive = bool(adaptive)
         self.averaging = averaging
         self.statistic = statistic
         self.prior_size = _statistics.checked_prior_size(prior_size)
         self.axis = int(axis)
         self.epsilon = float(epsilon)
-        self.momentum = float(momentum)
+        self.momentum = check_amount("momentum", momentum, most=1)
         self.center = center
         self.scale = scale
         self.beta_initializer = initializers.get(beta_initializer)
@@ -232,8 +232,3 @@ class AdaptiveNormalization(keras.layers.Layer):
 
 def _over_batch(per_row: Tensor) -> Tensor:
     return _replicas.total(ops.sum(per_row, axis=0, keepdims=True))
-
-
-def _check_choice(name: str, value: Any, choices: tuple) -> None:
-    if value not in choices:
-        raise ValueError(f"`{name}` must be one of {choices}. Received: {name}={value!r}")

@@ -83,3 +83,10 @@ def test_the_plot_places_each_model_and_both_reference_lines():
     (ax,) = plot_invariance(results).axes
     assert [points.get_offsets().tolist() for points in ax.collections] == [[[50, 25]], [[25, 75]]]
     assert [line.get_xdata()[0] for line in ax.lines] == [12.5, 75]
+
+
+def test_a_models_label_stays_text_in_the_plot():
+    label = r"_cost in $\nonsense$"
+    figure = plot_invariance({label: (InvarianceProbe(0.5, None, 0.125, 100), 0.25)})
+    figure.draw_without_rendering()
+    assert [text.get_text() for text in figure.axes[0].get_legend().texts] == [label, "Chance"]

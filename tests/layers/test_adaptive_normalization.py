@@ -268,7 +268,7 @@ def test_a_newer_format_is_refused():
         ({"averaging": "instance", "statistic": "mean_square"}, (2, 1, 1, 4), "single value"),
         ({"averaging": "layer"}, (2, 4), "`averaging` must be one of"),
         ({"statistic": "std"}, (2, 4), "`statistic` must be one of"),
-        ({"adaptive": "instance"}, (2, 4), "`adaptive` must be one of"),
+        ({"adaptive": "instance"}, (2, 4), "`adaptive` must be True or False"),
         ({"prior_size": -1}, (2, 4), "prior_size"),
         ({"prior_size": float("nan")}, (2, 4), "prior_size"),
         ({"epsilon": 0}, (2, 4), "epsilon"),
@@ -328,3 +328,33 @@ def test_two_replicas_fit_and_predict_as_one_does(wrap, mirrored):
     with mirrored.scope():
         found = run()
     np.testing.assert_allclose(found, run(), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("policy", "averaging"), [("mixed_float16", "batch"), ("mixed_bfloat16", "instance")]
+)
+def test_a_fisher_model_in_mixed_precision_on_two_replicas_learns_as_float32_on_one(
+    policy, averaging, mirrored
+):
+    x = 100 * features(33, 6, 2)  # the squares overflow float16, and the last batch has one row
+    y = x.argmax(-1)
+
+    def run(policy):
+        keras.utils.set_random_seed(0)
+        steps = [
+            AdaptiveNormalization(averaging=averaging, dtype=policy),
+            keras.layers.Dense(2, dtype=policy),
+        ]
+        model = ks.FisherModel(keras.Sequential([keras.Input((6, 2)), *steps]), 0.1)
+        model.compile(keras.optimizers.SGD(0.5), keras.losses.SparseCategoricalCrossentropy(True))
+        model.consolidate(x, y, batch_size=16)
+        fisher = np.concatenate(model.fisher_diagonal(), None)
+        losses = model.fit(x, y, batch_size=16, epochs=4, shuffle=False, verbose=0).history["loss"]
+        return fisher, losses, np.concatenate(model.network.get_weights(), None)
+
+    with mirrored.scope():
+        found = run(policy)
+    expected = run("float32")
+    assert expected[1][-1] < 0.7 * expected[1][0]
+    for mixed, plain, tolerance in zip(found, expected, (1e-4, 0.02, 0.02), strict=True):
+        np.testing.assert_allclose(mixed, plain, rtol=tolerance, atol=tolerance)
