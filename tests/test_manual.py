@@ -1,0 +1,82 @@
+"""The manual's code runs, its links lead somewhere, and it names the whole public API."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import keras_shift as ks
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)  # ```py is a sketch
+MODULES = [
+    importlib.import_module(found.name)
+    for found in pkgutil.walk_packages(ks.__path__, "keras_shift.")
+]
+
+
+def text_of(page):
+    return page.read_text(encoding="utf-8")
+
+
+def name(path):
+    return path.name
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(text_of(page))], ids=name)
+def test_a_pages_code_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text, namespace = text_of(page), {"__name__": "__main__"}
+    for block in BLOCK.finditer(text):
+        lines_above = "\n" * text.count("\n", 0, block.start(1))
+        exec(compile(lines_above + block[1], page, "exec"), namespace)
+
+
+@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=name)
+def test_an_example_runs(example, tmp_path):
+    done = subprocess.run(
+        [sys.executable, example], cwd=tmp_path, capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"\d", done.stdout)
+    assert not re.search(r"\bnan\b", done.stdout)
+
+
+@pytest.mark.parametrize(
+    "module", [m for m in MODULES if ">>>" in text_of(Path(m.__file__))], ids=lambda m: m.__name__
+)
+def test_a_modules_docstrings_run(module):
+    failed, attempted = doctest.testmod(module, optionflags=doctest.ELLIPSIS)
+    assert attempted
+    assert not failed
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", re.sub(r"(?ms)^```.*?^```", "", text_of(page)), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"(?s)```.*?```|`[^`]*`", "", text_of(page))
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+@pytest.mark.parametrize(
+    "package",
+    [ks, ks.data, ks.diagnostics, ks.layers, ks.networks, ks.weighting],
+    ids=lambda m: m.__name__,
+)
+def test_the_reference_names_all_that_is_public(package):
+    words = set(re.findall(r"\w+", text_of(ROOT / "docs" / "api.md")))
+    assert set(package.__all__) <= words
