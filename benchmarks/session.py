@@ -19,7 +19,7 @@ def run_and_report(
         folder.append(not_run)
     failures = execute(jobs, folder, hardware)
     if hardware.is_chief:
-        asked = {each.run.id for each in (*jobs, *not_run)}
+        asked = {job.run.id for job in jobs} | {record.run.id for record in not_run}
         records = [record for record in build.write(folder) if record.run.id in asked]
         terminal.show_report(build.sections(records))
         terminal.say(f"Report: {folder.path / build.PAGE}")

@@ -47,8 +47,8 @@ def wrong_labels() -> None:
     plain = ks.networks.mlp(10, 2, hidden=(32,))
     diw = ks.DIWModel(keras.models.clone_model(plain))
     diw.network.set_weights(plain.get_weights())
-    runs = ("unweighted", plain, {}), ("DIW", diw, {"target_data": (x[clean], truth[clean])})
-    for name, model, target in runs:
+    for name, model in (("unweighted", plain), ("DIW", diw)):
+        target = {"target_data": (x[clean], truth[clean])} if model is diw else {}
         loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         model.compile(keras.optimizers.Adam(0.01), loss)
         model.fit(x[train], y, epochs=10, batch_size=100, verbose=0, **target)

@@ -54,7 +54,8 @@ def corruptions(bench: Bench, seed: int) -> Iterator[Row]:
     pixels, y = bench.test_pixels()
     yield "clean (target: -1 or more)", *scores(bench.cifar.standardised(pixels), y)
     each = {name: scores(*corrupted_images(bench, name)) for name in ks.data.CORRUPTIONS}
-    yield "mean of 19 (target: +10 or more)", *np.mean(list(each.values()), axis=0)
+    before, after = np.mean(list(each.values()), axis=0)
+    yield "mean of 19 (target: +10 or more)", before, after
     for name, pair in each.items():
         yield name, *pair
 

@@ -184,7 +184,7 @@ def labels(rows: int, repeats: int) -> None:
                 model.reset()
                 network.set_weights(start)
                 data, epochs = (clean, count // 10) if "clean" in name else ((x, y ^ wrong), 10)
-                target = {"target_data": clean} if "DIW" in name else {}
+                target: dict[str, Any] = {"target_data": clean} if "DIW" in name else {}
                 model.fit_fragments([data], epochs, 100, verbose=0, **target)
                 scores[row, column, seed] = 100 * np.mean(np.argmax(network(x_test), 1) == y_test)
     print(f"{'':18}{'30% at random':>18}{'40% of one class':>18}")

@@ -58,7 +58,7 @@ class _Converted:
 
 def _own_config(layer: Layer, original: type) -> dict[str, Any]:
     # Keras derives a config from the constructor's arguments unless `get_config` is overridden.
-    view = object.__new__(original)
+    view: Layer = object.__new__(original)
     vars(view).update(vars(layer))
     return view.get_config()
 
@@ -90,7 +90,8 @@ def keep_converted(layer: Layer) -> None:
     elif not isinstance(layer, _Converted) and any(
         isinstance(inner, AdaptiveNormalization) for inner in _copying.within(layer)[1:]
     ):
-        object.__setattr__(layer, "__class__", _converted_class(type(layer)))
+        original: type = type(layer)
+        object.__setattr__(layer, "__class__", _converted_class(original))
 
 
 def in_place_of(old: Layer, new: AdaptiveNormalization) -> AdaptiveNormalization:

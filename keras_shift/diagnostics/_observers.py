@@ -43,7 +43,7 @@ class NormalizedMoments(Estimator):
         super().__init__(network, prior_size)
         self.observed = [layer for layer in self.all_layers if isinstance(layer, _NORMALIZATIONS)]
         for index, layer in enumerate(self.observed):
-            layer.call = functools.partial(self._observe, index, layer.call)
+            layer.call = functools.partial(self._observe, index, layer.call)  # type: ignore[method-assign]
 
     def forward(self, x: Any, share: Tensor, held: Statistics) -> Any:
         self._seen: dict[int, list] = collections.defaultdict(list)

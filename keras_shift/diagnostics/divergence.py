@@ -118,8 +118,8 @@ def plot_kl_matrix(
     ax.figure.colorbar(image, ax=ax, label="KL(P ‖ Q), nats per feature", shrink=0.85)
     ticks = range(0, count, -(-count // _MOST_TICKS))
     shown = [labels[i] for i in ticks]
-    slant = {"rotation": 40, "ha": "right"} if max(map(len, shown)) > 3 else {}
-    ax.set_xticks(ticks, shown, parse_math=False, rotation_mode="anchor", **slant)
+    angle, side = (40, "right") if max(map(len, shown)) > 3 else (0, "center")
+    ax.set_xticks(ticks, shown, parse_math=False, rotation_mode="anchor", rotation=angle, ha=side)
     ax.set_yticks(ticks, shown, parse_math=False)
     ax.set(xlabel="Fragment Q", ylabel="Fragment P")
     if count <= _MOST_NUMBERED:

@@ -5,7 +5,7 @@ import os
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import keras
 import numpy as np
@@ -59,7 +59,7 @@ class Backup:
         text = json.dumps(header, default=lambda value: np.asarray(value).tolist())
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with written_atomically(self.path) as draft:
-            np.savez(draft, np.frombuffer(text.encode(), np.uint8), **arrays)
+            np.savez(draft, np.frombuffer(text.encode(), np.uint8), **cast(Any, arrays))
 
     def load(self) -> tuple[dict[str, np.ndarray], dict[str, Any]] | None:
         """The chief's arrays and progress, on every worker; None if there is no backup yet."""

@@ -1,5 +1,6 @@
 """What all estimators share: reading the samples, and finishing and checking the weights."""
 
+import contextlib
 import numbers
 import warnings
 from collections.abc import Callable
@@ -28,6 +29,7 @@ class RatioEstimator(BaseEstimator):
     clip: float | None
     flatten: float
     random_state: Any
+    weights_: np.ndarray
 
     def _fit(self, source: np.ndarray, target: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Learn the ratio, up to a factor, and return it for the source rows."""
@@ -48,7 +50,8 @@ class RatioEstimator(BaseEstimator):
             This estimator, with `weights_` and `effective_sample_size_` set.
         """
         self._check_parameters()
-        vars(self).pop("weights_", None)  # a failed fit must not leave the last one's half behind
+        with contextlib.suppress(AttributeError):
+            del self.weights_  # a failed fit must not leave the last one's half behind
         samples = {"x_source": self._extracted(x_source), "x_target": self._extracted(x_target)}
         self._columns = Columns(samples)
         source, target = (self._columns.matrix(x, name) for name, x in samples.items())

@@ -114,8 +114,8 @@ def iwcv(
     with np.errstate(invalid="ignore"):  # a diverged candidate, or a fold with no weight
         scores = losses @ shares
         errors = np.linalg.norm((losses - scores[:, None]) * shares, axis=1)
-        fold_scores = np.array([np.bincount(fold_of, row * held) for row in losses])
-        fold_scores /= np.bincount(fold_of, held)
+        fold_sums = np.array([np.bincount(fold_of, row * held) for row in losses])
+        fold_scores = fold_sums / np.bincount(fold_of, held)
     if not np.isfinite(scores).any():
         raise ValueError(
             "No candidate has a finite held-out loss. Check the data for NaN, and the step size."

@@ -114,7 +114,7 @@ def _perform(run: Run, source: Source, settings: Settings, hardware: Hardware) -
         **_train_and_test(Variant(run.method, run.options), learner, task),
     }
     if beside := METHODS[run.method].beside:
-        details["beside"] = {beside: _train_and_test(*as_defined([beside]), learner, task)}
+        details["beside"] = {beside: _train_and_test(as_defined([beside])[0], learner, task)}
     if run.kind != "fragments":
         for outcome in (details, *details.get("beside", {}).values()):
             del outcome["matrix"]

@@ -41,7 +41,7 @@ def jobs(entry: Entry, dataset: str, context: "Context") -> Iterator[Job]:
 
     source = context.images(dataset)
     data = source.dataset
-    rows = min(len(data.y), entry.rows or len(data.y))
+    rows = min(len(data.x), entry.rows or len(data.x))
     if entry.clean_rows > rows:
         raise InputError(
             f"{data.name}: clean_rows is {entry.clean_rows:,}, but there are only {rows:,} rows."

@@ -37,7 +37,7 @@ def train(
         estimator: Train with fixed weights from this class of `ks.weighting`.
         transform: Train a `DIWModel` with this transform.
     """
-    assert dataset.x_test is not None
+    assert dataset.y is not None and dataset.x_test is not None
     task = Task.draw(dataset.x, dataset.y, len(dataset.class_names), settings, seed)
     x_test = _scaled(dataset.x_test)
     count = len(task.y) if passes is None else min(len(task.y), passes * len(task.clean))

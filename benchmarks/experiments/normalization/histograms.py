@@ -25,7 +25,7 @@ _FIELDS = {
 
 def summary(means: np.ndarray, deviations: np.ndarray) -> dict[str, Any]:
     """The counts in each bin, outliers in the end bins, and the mean distance from the ideal."""
-    found = {}
+    found: dict[str, Any] = {}
     for (field, (ideal, edges, _)), values in zip(
         _FIELDS.items(), (means, deviations), strict=True
     ):
