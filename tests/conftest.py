@@ -27,3 +27,10 @@ def mirrored():
 @pytest.fixture(autouse=True)
 def _seeded():
     keras.utils.set_random_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _own_collectives():
+    """Each MirroredStrategy numbers its collectives from one base, so two in a process collide."""
+    yield
+    tf.distribute.MirroredStrategy._collective_key_base += 100
