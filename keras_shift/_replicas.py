@@ -27,6 +27,11 @@ def count() -> int:
     return 1 if context is None else context.num_replicas_in_sync
 
 
+def first_copy(weight: keras.Variable) -> tf.Variable:
+    """The variable that is read outside `strategy.run`. A tape can watch it in a scope too."""
+    return tf.distribute.get_strategy().experimental_local_results(weight.value)[0]
+
+
 def rows(batch: Any) -> tf.Tensor:
     """The number of rows in a nested structure of tensors."""
     first = next(leaf for leaf in keras.tree.flatten(batch) if leaf is not None)

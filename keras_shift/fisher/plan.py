@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from .. import _keras_internals as internals
+from .. import _replicas
 from ..layers import AdaptiveNormalization
 from .interception import intercepted
 from .taps import Call, Tap, candidate_taps
@@ -50,13 +51,14 @@ def make_plan(network: keras.Layer, weights: Sequence[keras.Variable], input_spe
 
     def trace(inputs: Any) -> None:
         graph = tf.constant(0).graph
-        values = [weight.value for tap in candidates for weight in tap.weights]
+        owned = [weight for tap in candidates for weight in tap.weights]
+        values = [_replicas.first_copy(weight) for weight in owned]
         replacements = [(tap.layer, partial(cut_off, tap, graph)) for tap in candidates]
         with tf.GradientTape() as tape, intercepted(replacements):
             tape.watch(values)
             outputs = keras.tree.flatten(network(inputs, training=False))
         gradients = tape.gradient([t for t in outputs if t.dtype.is_floating], values)
-        leaking.update(id(v) for v, g in zip(values, gradients, strict=True) if g is not None)
+        leaking.update(id(w) for w, g in zip(owned, gradients, strict=True) if g is not None)
 
     def telltale(spec: Any) -> Any:
         if spec is None:
@@ -73,7 +75,7 @@ def make_plan(network: keras.Layer, weights: Sequence[keras.Variable], input_spe
         tap
         for tap in candidates
         if calls[tap]
-        and all(id(w.value) not in leaking and owners.count(id(w)) == 1 for w in tap.weights)
+        and all(id(w) not in leaking and owners.count(id(w)) == 1 for w in tap.weights)
     ]
     tapped = {id(weight) for tap in taps for weight in tap.weights}
     return Plan(

@@ -118,6 +118,16 @@ def test_weights_without_a_trusted_tap_get_the_diagonal_penalty():
     assert float(model.penalty()) == pytest.approx(model.fisher_diagonal()[0].sum() / 2, rel=1e-5)
 
 
+def test_tied_weights_are_found_under_a_strategy(mirrored):
+    with mirrored.scope():
+        model = fisher_model(Tied(), structure="diagonal", estimator="exact")
+        model.consolidate(VECTORS, np.arange(5) % 3)
+    alone = Tied()
+    alone(VECTORS)
+    alone.set_weights(model.network.get_weights())
+    assert_diagonal_is(model, np.diag(gauss_newton(alone, VECTORS)))
+
+
 def test_adaptive_statistics_are_constants_of_the_whole_batch():
     network, x = stack(
         SEQUENCES,

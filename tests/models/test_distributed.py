@@ -50,6 +50,13 @@ def test_two_replicas(job, on_one_device, mirrored, tmp_path):
 
 
 @pytest.mark.parametrize("job", JOBS)
+def test_a_whole_program_inside_the_strategys_scope(job, on_one_device, mirrored, tmp_path):
+    with mirrored.scope():
+        found = JOBS[job](mirrored, tmp_path)
+    assert_same(found, on_one_device(job))
+
+
+@pytest.mark.parametrize("job", JOBS)
 def test_two_workers(job, on_one_device, cluster):
     for worker in range(2):
         assert_same(np.load(cluster / f"worker-{worker}" / f"{job}.npz"), on_one_device(job))
