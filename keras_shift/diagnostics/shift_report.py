@@ -1,7 +1,7 @@
 """Tell whether fragments differ in their inputs, in their class shares, or not at all."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,6 @@ from ..weighting._base import generator, require_number
 from ._fragments import read
 from .divergence import divergences
 from .permutation import Pool, ShiftTest, p_value
-
-_FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,29 +70,6 @@ class ShiftReport:
             "class shares": f"There is a shift in {shares}, and no clear one in {inputs}.",
             "both": f"There is a shift both in {inputs} and in {shares}.",
         }[self.kind]
-
-    def to_dict(self, features: int = 10) -> dict[str, Any]:
-        """The report as plain values for JSON.
-
-        Args:
-            features: How many of the features that moved most each test keeps.
-        """
-
-        def plain(test: ShiftTest) -> dict[str, Any]:
-            return {**vars(test), "features": [asdict(item) for item in test.features[:features]]}
-
-        within, shares = self.inputs_within_classes, self.class_shares
-        return {
-            "format_version": _FORMAT_VERSION,
-            "kind": self.kind,
-            "summary": self.summary,
-            "level": self.level,
-            "kl": self.kl.tolist(),
-            "inputs": plain(self.inputs),
-            "inputs_within_classes": within and plain(within),
-            "class_shares": shares
-            and {**vars(shares), "classes": list(shares.classes), "shares": shares.shares.tolist()},
-        }
 
 
 def diagnose_shift(

@@ -1,5 +1,4 @@
 import io
-import json
 
 import numpy as np
 import pandas as pd
@@ -112,10 +111,9 @@ def test_the_kind_of_shift(offset, share, kind):
     fragments = [draw(0, 0.5), draw(0, 0.5), draw(offset, share)]
     report = diagnose_shift(fragments, feature_names=["pulse"], permutations=199)
     assert report.kind == kind
-    plain = json.loads(json.dumps(report.to_dict(), allow_nan=False))
-    assert plain["class_shares"]["shares"][2] == pytest.approx([1 - share, share])
-    assert plain["inputs"]["features"][0]["name"] == "pulse"
-    assert f"p = {report.class_shares.p_value:.2g}" in plain["summary"]
+    assert report.class_shares.shares[2] == pytest.approx([1 - share, share])
+    assert report.inputs.features[0].name == "pulse"
+    assert f"p = {report.class_shares.p_value:.2g}" in report.summary
 
 
 def test_class_share_p_value_agrees_with_chi_square():
