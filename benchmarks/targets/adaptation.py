@@ -3,8 +3,8 @@
     python -m benchmarks.targets.adaptation PART [PART ...] --data-dir DIR --cache-dir DIR
 
 The data folder holds cifar10.npz and hapt.npz. The cache keeps each trained network and, under
-`adaptation/`, each part's scores for each seed, so the same command resumes. The part `prior` sees
-only validation data: it is the check on the default `prior_size` of `predict_by_group`.
+`adaptation/`, each part's scores for each seed, so the same command resumes. The parts `prior` and
+`subject_prior` see only validation data: they choose the default `prior_size` of `predict_by_group`.
 """
 
 import argparse
@@ -126,6 +126,16 @@ def prior(bench: Bench, seed: int) -> Iterator[Row]:
             yield f"{name}, prior {size}", fixed, adapted
 
 
+def subject_prior(bench: Bench, seed: int) -> Iterator[Row]:
+    """Each `prior_size` on the validation subjects."""
+    network, split = bench.sensors(seed)
+    windows = split.validation
+    fixed = windows.accuracy(Predictor(network)(windows.x))
+    for size in PRIORS:
+        scores = ks.predict_by_group(network, windows.x, windows.groups, prior_size=size)
+        yield f"by subject, prior {size}", fixed, windows.accuracy(scores)
+
+
 def limits(bench: Bench, seed: int) -> Iterator[Row]:
     """Order, batch size and label skew, as means over three corruptions."""
     network = bench.image_network(seed)
@@ -160,13 +170,17 @@ def tent(bench: Bench, seed: int) -> Iterator[Row]:
             yield f"tent_epochs={epochs}", fixed, accuracy(calibrated(x), y)
 
 
-PARTS = {part.__name__: part for part in (corruptions, groups, subjects, prior, limits, tent)}
+PARTS = {
+    part.__name__: part
+    for part in (corruptions, groups, subjects, prior, subject_prior, limits, tent)
+}
 
 
 def measured(bench: Bench, part: str, seed: int) -> list[Row]:
     """A part's rows for one seed: from the cache, or else measured and kept there."""
-    data = bench.hapt_checksum if part == "subjects" else [bench.cifar.checksum, bench.rows]
-    recipe = dataclasses.asdict(SENSORS if part == "subjects" else IMAGES)
+    is_sensors = part.startswith("subject")
+    data = bench.hapt_checksum if is_sensors else [bench.cifar.checksum, bench.rows]
+    recipe = dataclasses.asdict(SENSORS if is_sensors else IMAGES)
     name = f"{part}-{seed}-{digest([data, recipe, ks.__version__])}.json"
     path = bench.cache_dir / "adaptation" / name
     if not path.exists():

@@ -11,7 +11,7 @@ from keras_shift._arguments import check_count
 from keras_shift.adaptation import _reach, _sample
 from keras_shift.adaptation._estimator import MEMORY_LIMIT, Estimator, on_one_device
 
-PRIOR_SIZE = 16
+PRIOR_SIZE = 64
 
 
 def predict_by_group(
