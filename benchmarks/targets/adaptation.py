@@ -4,7 +4,7 @@
 
 The data folder holds cifar10.npz and hapt.npz. The cache keeps each trained network and, under
 `adaptation/`, each part's scores for each seed, so the same command resumes. The parts `prior` and
-`subject_prior` see only validation data: they choose the default `prior_size` of `predict_by_group`.
+`subject_prior` see only validation data: they choose `predict_by_group`'s default `prior_size`.
 """
 
 import argparse
