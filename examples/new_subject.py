@@ -45,6 +45,6 @@ print(f"                 calibrated:  {calibrated.evaluate(x, y, verbose=0)[1]:.
 recordings = [record(300, offset=3), record(300, offset=-2), record(300, gain=2, offset=4)]
 x, y = map(np.concatenate, zip(*recordings, strict=True))
 subject = np.repeat(["A", "B", "C"], 300)
-by_subject = ks.predict_by_group(model, x, subject)
+by_subject = ks.predict_by_group(model, x, subject, prior_size=0)  # large groups need no prior
 print(f"Three subjects,  as trained:  {model.evaluate(x, y, verbose=0)[1]:.0%}")
 print(f"                 by subject:  {np.mean(by_subject.argmax(-1) == y):.0%}")
