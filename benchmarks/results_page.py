@@ -21,6 +21,7 @@ ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "results.md"
 
 _NOTICE = "<!-- Built from results/ by `python -m benchmarks.results_page`. Edit it there. -->\n"
+_LAST = ("norm-convergence", "norm-invariance")  # they build on the other sections
 
 
 class _Findings:
@@ -60,11 +61,16 @@ class _Findings:
         raise LookupError(f"The records of {self._suite} give no section that starts {title!r}.")
 
 
+def _place(section: Path) -> tuple[int, str]:
+    suite = section.parent.name
+    return (_LAST.index(suite) if suite in _LAST else -1), suite
+
+
 def render() -> tuple[str, dict[Path, Figure]]:
     """The page's text, and the figures that it shows."""
     figures: dict[Path, Figure] = {}
     parts = [(ROOT / "results" / "introduction.md").read_text(encoding="utf-8")]
-    for path in sorted(ROOT.glob("results/*/section.md")):
+    for path in sorted(ROOT.glob("results/*/section.md"), key=_place):
         found = _Findings(path.parent, figures)
         template = jinja2.Template(path.read_text("utf-8"), undefined=jinja2.StrictUndefined)
         parts.append(

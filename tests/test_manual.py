@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import keras
+import numpy as np
 import pytest
 
 import keras_shift as ks
@@ -52,7 +54,8 @@ def test_an_example_runs(example, tmp_path):
     "module", [m for m in MODULES if ">>>" in text_of(Path(m.__file__))], ids=lambda m: m.__name__
 )
 def test_a_modules_docstrings_run(module):
-    failed, attempted = doctest.testmod(module, optionflags=doctest.ELLIPSIS)
+    usual = {"keras": keras, "ks": ks, "np": np}
+    failed, attempted = doctest.testmod(module, extraglobs=usual, optionflags=doctest.ELLIPSIS)
     assert attempted
     assert not failed
 

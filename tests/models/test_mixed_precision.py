@@ -72,9 +72,12 @@ def test_the_trace_term_and_the_compiled_loop():
     assert penalties[1] == pytest.approx(penalties[0], rel=0.05)
 
 
-def test_xla_on_several_replicas_is_turned_off_with_a_warning(mirrored):
-    with pytest.warns(UserWarning, match="jit_compile=False"):
-        assert not make("mixed_float16", mirrored, compile={"jit_compile": True}).jit_compile
+@pytest.mark.filterwarnings("ignore:.*jit_compile")  # Keras warns from 3.16 on
+def test_several_replicas_train_without_xla_when_it_is_asked_for(mirrored):
+    models = [make("float32", mirrored, compile={"jit_compile": jit}) for jit in (True, False)]
+    for model in models:
+        model.fit(*FRAGMENTS[0], shuffle=False, verbose=0)
+    np.testing.assert_array_equal(*(flat(model.network.get_weights()) for model in models))
 
 
 def test_weights_in_half_precision_are_refused():
