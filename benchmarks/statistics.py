@@ -26,6 +26,13 @@ class Estimate:
         return cls(float(np.mean(values)), float(error), count)
 
 
+def mean_and_error(values: Sequence[float] | np.ndarray, digits: int = 3) -> str:
+    """The mean, and for several values its standard error, as text."""
+    estimate = Estimate.of(list(values))
+    error = f" ± {estimate.error:.{digits}f}" if estimate.count > 1 else ""
+    return f"{estimate.mean:.{digits}f}{error}"
+
+
 def gain_p_value(gain: Estimate, *, test_per_train: float = 0.0, resolution: float = 0.0) -> float:
     """The one-sided p-value of a paired t-test against "no gain". NaN for too few seeds.
 

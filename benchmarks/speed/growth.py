@@ -2,38 +2,34 @@
 
 import contextlib
 import io
-import multiprocessing
-import resource
 import statistics
-import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import keras
 
 import keras_shift as ks
 
 from .. import cli
+from ..memory import apart, peak_megabytes
 from .timing import Row, alternately, compared, timed
 from .workloads import CLASSES, NETWORKS, compiled, images
 
 
 def resnet(rows: int, repeats: int) -> Iterator[Row]:
     measure = 'Peak memory, `consolidate`, ResNet-50 at 224 × 224, `"auto"`'
-    yield Row(measure, f"{_apart(_resnet) / 1000:.1f} GB", "", "", "at most 4 GB")
+    yield Row(measure, f"{apart(_resnet) / 1000:.1f} GB", "", "", "at most 4 GB")
 
 
 def more_rows(rows: int, repeats: int) -> Iterator[Row]:
-    seconds, before, after = _apart(_more_rows, rows, repeats)
+    seconds, before, after = apart(_more_rows, rows, repeats)
     yield compared("`consolidate`, LeNet, 10× the rows", seconds["all"], seconds["tenth"], 10)
     yield _flat("Peak memory of the same", after, before)
 
 
 def more_fragments(rows: int, repeats: int) -> Iterator[Row]:
-    seconds, peaks = _apart(_more_fragments)
+    seconds, peaks = apart(_more_fragments)
     late, early = statistics.median(seconds[-10:]), statistics.median(seconds[1:11])
     measure = "A fragment's time, LeNet: the last 10 of 100, against the first"
     yield Row(measure, f"{late:.2f} s", f"{early:.2f} s", f"{late / early:.2f}×", "flat")
@@ -41,14 +37,14 @@ def more_fragments(rows: int, repeats: int) -> Iterator[Row]:
 
 
 def more_runs(rows: int, repeats: int) -> Iterator[Row]:
-    before, after = (_apart(_runs, count) for count in (100, 1000))
+    before, after = (apart(_runs, count) for count in (100, 1000))
     yield _flat("Peak memory of `compare` with 1,000 runs, against 100", after, before)
 
 
 def _resnet() -> float:
     network = keras.applications.ResNet50(weights=None, classifier_activation=None)
     compiled(ks.FisherModel(network)).consolidate(*images(32, (224, 224, 3)))
-    return _peak()
+    return peak_megabytes()
 
 
 def _more_rows(rows: int, repeats: int) -> tuple[dict[str, list[float]], float, float]:
@@ -59,8 +55,8 @@ def _more_rows(rows: int, repeats: int) -> tuple[dict[str, list[float]], float, 
         "all": partial(timed, model.consolidate, x, y),
     }
     actions["tenth"]()
-    before = _peak()
-    return alternately(actions, min(repeats, 3)), before, _peak()
+    before = peak_megabytes()
+    return alternately(actions, min(repeats, 3)), before, peak_megabytes()
 
 
 def _more_fragments() -> tuple[list[float], list[float]]:
@@ -69,7 +65,7 @@ def _more_fragments() -> tuple[list[float], list[float]]:
     for number in range(100):
         fragment = images(1000 + number % CLASSES, seed=number)
         seconds.append(timed(model.fit_fragments, [fragment], 1, 64, verbose=0))
-        peaks.append(_peak())
+        peaks.append(peak_megabytes())
     return seconds, peaks
 
 
@@ -82,20 +78,8 @@ def _runs(count: int) -> float:
     ):
         if cli.main([*command.split(), "--out", folder]):
             raise RuntimeError(errors.getvalue())
-    return _peak()
+    return peak_megabytes()
 
 
 def _flat(measure: str, after: float, before: float) -> Row:
     return Row(measure, f"{after:,.0f} MB", f"{before:,.0f} MB", f"{after / before:.2f}×", "flat")
-
-
-def _peak() -> float:
-    """This process's highest resident memory so far, in MB."""
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
-
-
-def _apart(function: Callable[..., Any], *arguments: int) -> Any:
-    # A spawned process would inherit its parent's peak. The fork server's is small.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-        return pool.submit(function, *arguments).result()

@@ -17,6 +17,8 @@ import numpy as np
 
 import keras_shift as ks
 
+from ..statistics import mean_and_error
+
 Rows = tuple[np.ndarray, np.ndarray]
 METHODS = ("pooled", "sequential", "c3", "fisher-1", "fisher")
 
@@ -104,22 +106,17 @@ def run(task: Task, method: str, seed: int) -> dict[str, Any]:
     }
 
 
-def mean_and_error(values: np.ndarray, digits: int = 1) -> str:
-    error = values.std(ddof=1) / np.sqrt(len(values)) if len(values) > 1 else np.nan
-    return f"{values.mean():.{digits}f} ± {error:.{digits}f}"
-
-
 def table(results: dict[tuple[str, str, int], float], tasks: list[str], seeds: list[int]) -> str:
     """Test accuracy in percent, and in brackets the share of the mean gap that is closed."""
     lines = [f"| Task | {' | '.join(METHODS)} |", "|---" * (len(METHODS) + 1) + "|"]
     for task in tasks:
         scores = {m: np.array([results[task, m, seed] for seed in seeds]) for m in METHODS}
         gap = (scores["pooled"] - scores["sequential"]).mean()
-        cells = [mean_and_error(scores[method]) for method in METHODS[:2]]
+        cells = [mean_and_error(scores[method], 1) for method in METHODS[:2]]
         for method in METHODS[2:]:
             gain = scores[method] - scores["sequential"]
-            closed = f"{gain.mean() / gap:.0%}" if gap > 3 else f"{mean_and_error(gain)} points"
-            cells.append(f"{mean_and_error(scores[method])} ({closed})")
+            closed = f"{gain.mean() / gap:.0%}" if gap > 3 else f"{mean_and_error(gain, 1)} points"
+            cells.append(f"{mean_and_error(scores[method], 1)} ({closed})")
         lines.append(f"| {task} | {' | '.join(cells)} |")
     return "\n".join(lines)
 

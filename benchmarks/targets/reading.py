@@ -9,17 +9,15 @@ Time is CPU time, and memory is the rise of the peak resident size.
 
 import argparse
 import multiprocessing
-import resource
-import sys
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
+
+from ..memory import apart, peak_megabytes
 
 NUMBERS = [f"x{j}" for j in range(10)]
 
@@ -78,19 +76,6 @@ def read(tiny: Path, path: Path, rows: int) -> tuple[float, float]:
     return seconds, peak_megabytes() - before
 
 
-def peak_megabytes() -> float:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak * (1 if sys.platform == "darwin" else 1024) / 1e6
-
-
-def apart(function: Callable[..., Any], *arguments: object) -> Any:
-    """Calls a function in a process of its own, whose peak memory tells of that call alone."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["keras_shift.data"])  # imported once, for all the processes
-    with ProcessPoolExecutor(1, context) as pool:
-        return pool.submit(function, *arguments).result()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description="Time and memory of reading, by size and format.")
     parser.add_argument("--rows", type=int, nargs=2, default=[100_000, 1_000_000])
@@ -102,6 +87,7 @@ def main() -> None:
         help="xlsx takes minutes to write, and runs only when named",
     )
     arguments = parser.parse_args()
+    multiprocessing.set_forkserver_preload(["keras_shift.data"])  # imported once, for all
     few, many = arguments.rows
     print(f"| Format | {few:,} rows | {many:,} rows | Time ratio | Memory ratio |")
     print("|---|---|---|---|---|")

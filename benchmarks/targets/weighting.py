@@ -9,7 +9,6 @@ The Gaussian case has a source N(0, I) in 10 dimensions, and a target shifted by
 """
 
 import argparse
-import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -25,6 +24,9 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 import keras_shift as ks
 from keras_shift.weighting import KLIEP, KMM, ULSIF, ClassifierRatio
 
+from ..memory import peak_megabytes
+from ..statistics import mean_and_error
+
 ESTIMATORS = (KMM, ULSIF, KLIEP, ClassifierRatio)
 
 
@@ -33,13 +35,6 @@ def gaussian_case(rows: int, seed: int, shift: float = 0.5) -> tuple[np.ndarray,
     source, target = np.random.default_rng(seed).normal(size=(2, rows, 10))
     target[:, 0] += shift
     return source, target, np.exp(shift * source[:, 0] - shift**2 / 2)
-
-
-def _mean_and_error(values: Sequence[float] | np.ndarray, digits: int = 3) -> str:
-    error = (
-        f" ± {np.std(values, ddof=1) / len(values) ** 0.5:.{digits}f}" if len(values) > 1 else ""
-    )
-    return f"{np.mean(values):.{digits}f}{error}"
 
 
 def _timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
@@ -57,12 +52,10 @@ def accuracy(rows: int, repeats: int) -> None:
     for size, shift in ((rows, 0.5), (rows // 100, 0.5), (rows // 100, 0.0)):
         cases = [gaussian_case(size, seed, shift) for seed in range(repeats)]
         print(f"{size:,} rows each, shift {shift}")
-        print(
-            f"  {'equal weights':16}", _mean_and_error([np.mean((1 - r) ** 2) for *_, r in cases])
-        )
+        print(f"  {'equal weights':16}", mean_and_error([np.mean((1 - r) ** 2) for *_, r in cases]))
         for make in ESTIMATORS:
             errors = [np.mean((make().fit(s, t).weights_ - r) ** 2) for s, t, r in cases]
-            print(f"  {make.__name__:16}", _mean_and_error(errors), flush=True)
+            print(f"  {make.__name__:16}", mean_and_error(errors), flush=True)
 
 
 def speed(rows: int, repeats: int) -> None:
@@ -85,29 +78,22 @@ def speed(rows: int, repeats: int) -> None:
             errors[i, seed] = np.mean((weights - ratio) ** 2)
     medians = np.median(seconds, axis=1)
     for name, median, error_row in zip(("keras-shift", "adapt"), medians, errors, strict=True):
-        print(f"{name:12} {median:6.2f} s, squared error {_mean_and_error(error_row)}")
+        print(f"{name:12} {median:6.2f} s, squared error {mean_and_error(error_row)}")
     print(f"keras-shift is {medians[1] / medians[0]:.1f}× as fast")
 
 
 def scaling(rows: int, repeats: int) -> None:
     """KMM's time and peak memory at ten times the rows."""
-    before = _peak_bytes()
+    before = peak_megabytes()
     small, large = gaussian_case(rows, 0), gaussian_case(10 * rows, 0)
     error = np.mean((_kmm(*large[:2]) - large[2]) ** 2)
     print(
-        f"{10 * rows:,} rows: {(_peak_bytes() - before) / 1e9:.2f} GB of resident memory beyond "
-        f"the import, squared error {error:.3f}"
+        f"{10 * rows:,} rows: {(peak_megabytes() - before) / 1000:.2f} GB of resident memory "
+        f"beyond the import, squared error {error:.3f}"
     )
     seconds = [[_timed(_kmm, *case[:2])[0] for case in (small, large)] for _ in range(repeats)]
     low, high = np.median(seconds, axis=0)
     print(f"{high:.2f} s, {high / low:.1f}× the {low:.2f} s of {rows:,} rows", flush=True)
-
-
-def _peak_bytes() -> int:
-    import resource
-
-    unit = 1 if sys.platform == "darwin" else 1024
-    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def tables(rows: int, repeats: int) -> None:
@@ -127,7 +113,7 @@ def tables(rows: int, repeats: int) -> None:
             ratio /= ratio.mean()
             fits = [make().fit(x[~is_target], x[is_target]) for make in ESTIMATORS]
             shares.append([np.mean((fit.weights_ - ratio) ** 2) / ratio.var() for fit in fits])
-        print(f"{name:12}" + "".join(f"{_mean_and_error(s):>16}" for s in np.transpose(shares)))
+        print(f"{name:12}" + "".join(f"{mean_and_error(s):>16}" for s in np.transpose(shares)))
 
 
 def learning(rows: int, repeats: int) -> None:
@@ -156,7 +142,7 @@ def learning(rows: int, repeats: int) -> None:
     print(f"{'':16}{'line':>16}{'parabola':>16}")
     for name, runs in errors.items():
         print(
-            f"{name:16}" + "".join(f"{_mean_and_error(run):>16}" for run in zip(*runs, strict=True))
+            f"{name:16}" + "".join(f"{mean_and_error(run):>16}" for run in zip(*runs, strict=True))
         )
 
 
@@ -189,7 +175,7 @@ def labels(rows: int, repeats: int) -> None:
                 scores[row, column, seed] = 100 * np.mean(np.argmax(network(x_test), 1) == y_test)
     print(f"{'':18}{'30% at random':>18}{'40% of one class':>18}")
     for name, columns in zip(models, scores, strict=True):
-        print(f"{name:18}" + "".join(f"{_mean_and_error(c, 1):>18}" for c in columns))
+        print(f"{name:18}" + "".join(f"{mean_and_error(c, 1):>18}" for c in columns))
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -38,6 +38,7 @@ def make_plan(network: keras.Layer, weights: Sequence[keras.Variable], input_spe
     """
     candidates = candidate_taps(network, weights)
     calls: dict[Tap, list[Call]] = {tap: [] for tap in candidates}
+    owned = [weight for tap in candidates for weight in tap.weights]
     leaking: set[int] = set()
 
     def cut_off(tap: Tap, graph: tf.Graph, *args: Any, **kwargs: Any) -> tf.Tensor:
@@ -51,7 +52,6 @@ def make_plan(network: keras.Layer, weights: Sequence[keras.Variable], input_spe
 
     def trace(inputs: Any) -> None:
         graph = tf.constant(0).graph
-        owned = [weight for tap in candidates for weight in tap.weights]
         values = [_replicas.first_copy(weight) for weight in owned]
         replacements = [(tap.layer, partial(cut_off, tap, graph)) for tap in candidates]
         with tf.GradientTape() as tape, intercepted(replacements):
@@ -70,7 +70,7 @@ def make_plan(network: keras.Layer, weights: Sequence[keras.Variable], input_spe
     if candidates:
         spec = keras.tree.map_structure(telltale, input_spec)
         tf.function(trace, autograph=False).get_concrete_function(spec)
-    owners = [id(weight) for tap in candidates for weight in tap.weights]
+    owners = [id(weight) for weight in owned]
     taps = [
         tap
         for tap in candidates
