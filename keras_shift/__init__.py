@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from . import _backend  # noqa: F401 - first, so that another backend gets a clear error
+from . import backend  # noqa: F401 - first, so that another backend gets a clear error
 
 # isort: split
 from . import layers

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
-from keras_shift import _keras_internals as internals
+from keras_shift.compat import internals
 
 
 def test_all_layers_finds_nested_and_shared_layers_once():

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._fragments import Fragments, read
+from .fragment_samples import Fragments, read
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keras_shift._arguments import check_count
+from ..arguments import check_count
 
 if TYPE_CHECKING:
     import keras
@@ -66,22 +66,22 @@ def feature_statistics(
         >>> found.means.round(2).tolist(), found.deviations.round(2).tolist()
         ([[3.0]], [[2.0]])
     """
-    from keras_shift.adaptation import _estimator, _reach, _sample
-    from keras_shift.adaptation._predict_by_group import rows_by_group
-    from keras_shift.diagnostics import _observers
+    from ..adaptation import inventory, measuring, samples
+    from ..adaptation.by_group import rows_by_group
+    from . import observers
 
-    network = _reach.network_of(model)
-    adaptive, prior_size = _observers.resolve_adaptation(network, adaptive, prior_size)
+    network = inventory.network_of(model)
+    adaptive, prior_size = observers.resolve_adaptation(network, adaptive, prior_size)
     check_count("batch_size", batch_size)
     check_count("seed", seed, least=0)
-    x = _sample.as_arrays(x)
-    rows = _sample.rows(x)
+    x = samples.as_arrays(x)
+    rows = samples.rows(x)
     members = rows_by_group(["all"] * rows if groups is None else groups, rows)
     rng = np.random.default_rng(seed)
 
     def measure_group(observer: Any, label: Any, index: np.ndarray) -> dict[int, Any]:
         def batches(index: np.ndarray) -> Any:
-            return (_sample.take(x, part) for part in _sample.slices(index, batch_size))
+            return (samples.take(x, part) for part in samples.slices(index, batch_size))
 
         statistics = {}
         if adaptive and observer.used:
@@ -90,10 +90,10 @@ def feature_statistics(
             estimated_on, index = np.array_split(rng.permutation(index), 2)
             statistics = observer.estimate_stream(batches(estimated_on), seed)
         parts = [observer.predict(batch, statistics) for batch in batches(index)]
-        return {i: _estimator.pooled([part[i] for part in parts])[0] for i in sorted(parts[0])}
+        return {i: measuring.pooled([part[i] for part in parts])[0] for i in sorted(parts[0])}
 
     def measure() -> FeatureStatistics:
-        observer = _observers.NormalizedMoments(network, prior_size)
+        observer = observers.NormalizedMoments(network, prior_size)
         observer.prepare(x)
         found = [measure_group(observer, label, index) for label, index in members.items()]
         if not found[0]:
@@ -112,7 +112,7 @@ def feature_statistics(
         sizes = [np.size(moments.mean.numpy()) for moments in found[0].values()]
         return FeatureStatistics(means, np.sqrt(variances), np.repeat(names, sizes), tuple(members))
 
-    return _estimator.on_one_device(measure)
+    return measuring.on_one_device(measure)
 
 
 def plot_feature_statistics(

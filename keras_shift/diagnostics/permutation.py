@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..weighting._base import generator, is_count, require_number
-from ..weighting._kernel import Basis, median_gamma, subsample
-from ._fragments import Fragments
+from ..weighting.base import generator, is_count, require_number
+from ..weighting.kernel import Basis, median_gamma, subsample
+from .fragment_samples import Fragments
 
 _LANDMARKS = 96
 _BANDWIDTHS = (1, 5)  # multiples of the median heuristic's γ

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keras_shift._arguments import check_count
+from ..arguments import check_count
 
 if TYPE_CHECKING:
     import keras
@@ -84,33 +84,33 @@ def probe_invariance(
     """
     import keras
 
-    from keras_shift.adaptation import _estimator, _reach, _sample
-    from keras_shift.adaptation._predict_by_group import predict_groups, rows_by_group
-    from keras_shift.diagnostics import _decoding, _observers
+    from ..adaptation import inventory, measuring, samples
+    from ..adaptation.by_group import predict_groups, rows_by_group
+    from . import decoding, observers
 
-    network = _reach.network_of(model)
-    adaptive, prior_size = _observers.resolve_adaptation(network, adaptive, prior_size)
+    network = inventory.network_of(model)
+    adaptive, prior_size = observers.resolve_adaptation(network, adaptive, prior_size)
     check_count("epochs", epochs)
     check_count("batch_size", batch_size)
     check_count("seed", seed, least=0)
-    x = _sample.as_arrays(x)
-    members = rows_by_group(groups, _sample.rows(x))
-    labels = np.empty(_sample.rows(x), "int64")
+    x = samples.as_arrays(x)
+    members = rows_by_group(groups, samples.rows(x))
+    labels = np.empty(samples.rows(x), "int64")
     for number, index in enumerate(members.values()):
         labels[index] = number
     split = _split(members, labels, keep_together, seed)
 
     def decode(values: np.ndarray) -> float:
-        build = decoder or _decoding.default_decoder
-        return _decoding.decoding_accuracy(values, labels, split, build, epochs, seed)
+        build = decoder or decoding.default_decoder
+        return decoding.decoding_accuracy(values, labels, split, build, epochs, seed)
 
     def probe() -> InvarianceProbe:
-        observer = _observers.Features(network, prior_size, layer)
+        observer = observers.Features(network, prior_size, layer)
         observer.prepare(x)
         if adaptive:
             features = predict_groups(observer, x, members, batch_size, seed)
         else:
-            batches = _sample.slices(x, batch_size)
+            batches = samples.slices(x, batch_size)
             features = np.concatenate([observer.predict(batch, {}) for batch in batches])
         return InvarianceProbe(
             features=decode(features),
@@ -119,7 +119,7 @@ def probe_invariance(
             test_rows=len(split[2]),
         )
 
-    return _estimator.on_one_device(probe)
+    return measuring.on_one_device(probe)
 
 
 def _split(

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from ..weighting._base import generator, require_number
-from ._fragments import read
+from ..weighting.base import generator, require_number
 from .divergence import divergences
+from .fragment_samples import read
 from .permutation import Pool, ShiftTest, p_value
 
 

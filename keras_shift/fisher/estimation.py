@@ -6,10 +6,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from .. import _replicas
-from .._loss_terms import LossTerm
+from ..compat import replicas
+from ..compat.interception import full_precision
+from ..compat.loss_terms import LossTerm
 from .gradients import ExampleGradients, ForwardPass
-from .interception import full_precision
 from .likelihoods import RowNoise, exact_directions
 from .plan import Plan
 from .structure import Structure
@@ -60,7 +60,7 @@ class FisherPass:
         sums = [tf.zeros(variable.shape) for variable in self._structure.sums]
         key, rows = tf.constant(seed, tf.int64), 0
         for batch in batches:
-            size = int(_replicas.rows(batch))
+            size = int(replicas.rows(batch))
             numbers = tf.range(rows, rows + size, dtype=tf.int64)
             present = tuple(_tensor(leaf) for leaf in keras.tree.flatten(batch) if leaf is not None)
             step = self._step_for(batch)
@@ -93,7 +93,7 @@ class FisherPass:
                 layout, [None if no else next(given) for no in absent]
             )
             with full_precision(self._model.network):
-                added, directions = _replicas.run(
+                added, directions = replicas.run(
                     self._model.distribute_strategy,
                     self._measure,
                     (whole, numbers),
@@ -120,7 +120,7 @@ class FisherPass:
         )
         added = self._structure.measure(ExampleGradients(forward, direction))
         return [
-            _replicas.total(tf.cast(more, tf.float32)) for more in added
+            replicas.total(tf.cast(more, tf.float32)) for more in added
         ], forward.directions.count()
 
 

@@ -7,10 +7,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from .. import _replicas
-from .._loss_terms import loss_terms
-from ..layers._statistics import constant_statistics
-from .interception import intercepted
+from ..compat import replicas
+from ..compat.interception import intercepted
+from ..compat.loss_terms import loss_terms
+from ..layers.channel_statistics import constant_statistics
 from .likelihoods import Directions, RowNoise
 from .plan import Plan
 from .taps import Call, LayerGradients, Tap
@@ -82,7 +82,7 @@ class ForwardPass:
         """The untapped weights' gradients for one row, which may be sparse or None."""
 
         def replay(records: Any, inputs: tf.Tensor, **_: Any) -> tf.Tensor:
-            output, slope = _replicas.cut(next(records), row, row + 1)
+            output, slope = replicas.cut(next(records), row, row + 1)
             return output + slope * (inputs - tf.stop_gradient(inputs))
 
         replays = [
@@ -93,7 +93,7 @@ class ForwardPass:
         values = [weight.value for weight in self.plan.untapped]
         with tf.GradientTape(watch_accessed_variables=False) as tape, intercepted(replays):
             tape.watch(values)
-            directions = self._directions(_replicas.cut(self._batch, row, row + 1), noise)
+            directions = self._directions(replicas.cut(self._batch, row, row + 1), noise)
         return tape.gradient(directions.targets, values, directions.vectors(direction))
 
     @property

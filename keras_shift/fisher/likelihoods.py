@@ -19,8 +19,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import _keras_internals as internals
-from .._loss_terms import LossTerm
+from ..compat import internals
+from ..compat.loss_terms import LossTerm
 
 _FLOOR = 1e-12  # keeps square roots of probabilities differentiable
 

@@ -8,10 +8,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from .. import _keras_internals as internals
-from .. import _replicas
+from ..compat import internals, replicas
+from ..compat.interception import intercepted
 from ..layers import AdaptiveNormalization
-from .interception import intercepted
 from .taps import Call, Tap, candidate_taps
 
 _TELLTALE_ROWS = 7919  # no other axis is likely to have this length
@@ -52,7 +51,7 @@ def make_plan(network: keras.Layer, weights: Sequence[keras.Variable], input_spe
 
     def trace(inputs: Any) -> None:
         graph = tf.constant(0).graph
-        values = [_replicas.first_copy(weight) for weight in owned]
+        values = [replicas.first_copy(weight) for weight in owned]
         replacements = [(tap.layer, partial(cut_off, tap, graph)) for tap in candidates]
         with tf.GradientTape() as tape, intercepted(replacements):
             tape.watch(values)

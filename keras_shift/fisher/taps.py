@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from .. import _keras_internals as internals
+from ..compat import internals
 from ..layers import AdaptiveNormalization
 from .patches import patches
 

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from .. import _replicas
+from ..compat import replicas
 from .gradients import ForwardPass
 from .likelihoods import RowNoise
 from .plan import Plan
@@ -19,8 +19,8 @@ def summed_trace(
     It is exact for tapped layers. For other weights it is the squared norm of the batch's gradient
     with a random sign on each row, whose expectation is the same (Hutchinson 1989).
     """
-    rows = tf.range(_replicas.total(_replicas.rows(batch)), dtype=tf.int64)
-    noise = RowNoise(model.optimizer.iterations.value, _replicas.local(rows, batch))
+    rows = tf.range(replicas.total(replicas.rows(batch)), dtype=tf.int64)
+    noise = RowNoise(model.optimizer.iterations.value, replicas.local(rows, batch))
     forward = ForwardPass(model, plan, batch, estimator, noise)
     own, shared = [], []  # squares over this replica's rows, and over the global batch
     for direction in range(directions):
@@ -31,8 +31,8 @@ def summed_trace(
             signs = noise.signs(tf.shape(noise.row_numbers), tf.float32)
             signed = [_times_rows(vector, signs) for vector in vectors]
             for gradient in forward.gradient(signed, [weight.value for weight in plan.untapped]):
-                shared.append(tf.square(_replicas.total(tf.convert_to_tensor(gradient))))
-    return _sum(own) + _replicas.share(batch) * _sum(shared)
+                shared.append(tf.square(replicas.total(tf.convert_to_tensor(gradient))))
+    return _sum(own) + replicas.share(batch) * _sum(shared)
 
 
 def _sum(parts: list[tf.Tensor]) -> tf.Tensor:

@@ -6,10 +6,11 @@ from typing import Any
 import keras
 from keras import constraints, initializers, ops, regularizers
 
-from keras_shift import _format, _replicas
-from keras_shift._arguments import check_amount, check_choice
-from keras_shift.layers import _statistics
-from keras_shift.layers._statistics import Moments, Tensor
+from .. import versions
+from ..arguments import check_amount, check_choice
+from ..compat import replicas
+from . import channel_statistics
+from .channel_statistics import Moments, Tensor
 
 
 @keras.saving.register_keras_serializable(package="keras_shift")
@@ -94,7 +95,7 @@ class AdaptiveNormalization(keras.layers.Layer):
         self.adaptive = bool(adaptive)
         self.averaging = averaging
         self.statistic = statistic
-        self.prior_size = _statistics.checked_prior_size(prior_size)
+        self.prior_size = channel_statistics.checked_prior_size(prior_size)
         self.axis = int(axis)
         self.epsilon = float(epsilon)
         self.momentum = check_amount("momentum", momentum, most=1)
@@ -140,25 +141,29 @@ class AdaptiveNormalization(keras.layers.Layer):
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
         self._check_shape(inputs.shape)
-        x = _statistics.widened(inputs)
+        x = channel_statistics.widened(inputs)
         centred = self.statistic == "mean_std"
         learning = training and self.trainable
         if not learning and not self.adaptive:
-            return _statistics.normalize(self, x, _statistics.stored(self, x, centred=centred))
+            return channel_statistics.normalize(
+                self, x, channel_statistics.stored(self, x, centred=centred)
+            )
 
-        mask = _statistics.aligned_mask(mask, x, self.axis)
-        moments, count = _statistics.measure(x, mask, self.axis, centred=centred, pool=self._pool)
+        mask = channel_statistics.aligned_mask(mask, x, self.axis)
+        moments, count = channel_statistics.measure(
+            x, mask, self.axis, centred=centred, pool=self._pool
+        )
         if learning:
             self._track(moments, count)
         elif self.prior_size or mask is not None:
             examples = self._examples(x, mask)
             share = ops.divide_no_nan(examples, examples + self.prior_size)
-            moments = _statistics.blend(
-                _statistics.stored(self, x, centred=centred), moments, share
+            moments = channel_statistics.blend(
+                channel_statistics.stored(self, x, centred=centred), moments, share
             )
-        if _statistics.are_constant():
+        if channel_statistics.are_constant():
             moments = Moments(*map(ops.stop_gradient, moments))
-        return _statistics.normalize(self, x, moments)
+        return channel_statistics.normalize(self, x, moments)
 
     def _pool(self, per_row: Tensor) -> Tensor:
         return per_row if self.averaging == "instance" else _over_batch(per_row)
@@ -223,12 +228,12 @@ class AdaptiveNormalization(keras.layers.Layer):
             "beta_constraint": constraints.serialize(self.beta_constraint),
             "gamma_constraint": constraints.serialize(self.gamma_constraint),
         }
-        return _format.stamped({**super().get_config(), **config})
+        return versions.stamped({**super().get_config(), **config})
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "AdaptiveNormalization":
-        return super().from_config(_format.unstamped(config))
+        return super().from_config(versions.unstamped(config))
 
 
 def _over_batch(per_row: Tensor) -> Tensor:
-    return _replicas.total(ops.sum(per_row, axis=0, keepdims=True))
+    return replicas.total(ops.sum(per_row, axis=0, keepdims=True))

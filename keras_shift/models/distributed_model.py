@@ -14,20 +14,25 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .. import _keras_internals as internals
-from .. import _replicas
-from .._arguments import check_count
-from .._files import written_atomically
-from .._format import stamped, unstamped
-from .._loss_terms import loss_terms
-from . import _snapshot
-from ._checks import BadDataError, EpochGuard, NotFiniteError, check_batch, check_network
-from ._compiled_loop import CompiledLoop
-from ._fragment import EMPTY, ArrayFragment, Fragment, as_fragment, map_arrays
-from ._fragment_fit import FIT_SIGNATURE
-from ._sequence import FragmentSequence
-from ._shuffle import shuffled_alike
-from ._strategy import WholeBatches, for_optimizer, from_chief, predict_function, step_function
+from ..arguments import check_count
+from ..compat import internals, replicas
+from ..compat.loss_terms import loss_terms
+from ..compat.strategies import (
+    WholeBatches,
+    for_optimizer,
+    from_chief,
+    predict_function,
+    step_function,
+)
+from ..files import written_atomically
+from ..training.checks import BadDataError, EpochGuard, NotFiniteError, check_batch, check_network
+from ..training.compiled_loop import CompiledLoop
+from ..training.fitting import FIT_SIGNATURE
+from ..training.rows import EMPTY, ArrayFragment, Fragment, as_fragment, map_arrays
+from ..training.sequence import FragmentSequence
+from ..training.shuffling import shuffled_alike
+from ..versions import stamped, unstamped
+from . import snapshot
 
 _FAILURES = BadDataError, NotFiniteError, tf.errors.InvalidArgumentError
 
@@ -132,8 +137,8 @@ class DistributedModel(keras.Model):
 
     def _log_part(self, mean: keras.Metric, part: tf.Tensor, batch: Any) -> None:
         """Add the sum of the replicas' `part` to a running mean over rows."""
-        rows = _replicas.total(tf.cast(_replicas.rows(batch), tf.float32))
-        mean.update_state(part * _replicas.count(), sample_weight=rows)
+        rows = replicas.total(tf.cast(replicas.rows(batch), tf.float32))
+        mean.update_state(part * replicas.count(), sample_weight=rows)
 
     def _apply(self, gradients: list[Any]) -> None:
         """Step on this replica's loss-scaled gradients, one per trainable weight."""
@@ -155,11 +160,11 @@ class DistributedModel(keras.Model):
         training: bool = True,
     ) -> Any:
         trackers = internals.output_loss_trackers(self)
-        if _replicas.count() == 1 and not trackers:
+        if replicas.count() == 1 and not trackers:
             return super().compute_loss(x, y, y_pred, sample_weight, training)
         # Keras divides by the number of replicas, which is right only for equal, unmasked parts.
         # And in each output's own log, it weighs a batch by its rows only if the trace knows them.
-        share = _replicas.share(y_pred)
+        share = replicas.share(y_pred)
         terms = loss_terms(self, y, y_pred, sample_weight)
         parts = [tf.cast(term.replica_part(share), tf.float32) for term in terms]
         for tracker, part in zip(trackers, parts, strict=False):
@@ -168,11 +173,11 @@ class DistributedModel(keras.Model):
         return share * added + sum(t.weight * part for t, part in zip(terms, parts, strict=True))
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
-        return super().compute_metrics(*_replicas.own((x, y, y_pred, sample_weight)))
+        return super().compute_metrics(*replicas.own((x, y, y_pred, sample_weight)))
 
     def get_metrics_result(self) -> dict[str, Any]:
         result = super().get_metrics_result
-        if _replicas.count() == 1:
+        if replicas.count() == 1:
             return result()
         return tf.distribute.get_replica_context().merge_call(lambda _: result())
 
@@ -219,7 +224,7 @@ class DistributedModel(keras.Model):
             if arguments.get("validation_split") and arguments.get("validation_data") is None:
                 fragment, held_out = fragment.split(arguments.pop("validation_split"))
                 arguments["validation_data"] = held_out.arrays
-        with _snapshot.undone_on(self, *_FAILURES), self._naming_bad_rows(fragment):
+        with snapshot.undone_on(self, *_FAILURES), self._naming_bad_rows(fragment):
             data = self._start_fit(fragment, **extras)
             arguments |= data.fit_arguments
             if isinstance(arguments["x"], tf.data.Dataset):
@@ -244,7 +249,7 @@ class DistributedModel(keras.Model):
         if self.distribute_strategy.num_replicas_in_sync > 1:
             # Each replica has kept moving statistics of its own, and only the first's are saved.
             statistics = self.network.non_trainable_weights
-            _snapshot.write(statistics, from_chief(self.distribute_strategy, statistics))
+            snapshot.write(statistics, from_chief(self.distribute_strategy, statistics))
         return history
 
     def fit_fragments(
@@ -360,7 +365,7 @@ class DistributedModel(keras.Model):
         rows = 0
         for batch in itertools.islice(fragment.batches(2**30), None if ends else most_batches):
             self._check_batch(batch, rows)
-            rows += int(_replicas.rows(batch))
+            rows += int(replicas.rows(batch))
         if ends and rows == 0:
             raise BadDataError(EMPTY)
 

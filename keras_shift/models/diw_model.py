@@ -8,14 +8,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .. import _replicas
-from .._arguments import check_amount, check_choice, check_count
-from ._batch_matching import loss_gamma, match, spread_gamma
-from ._diw_state import DIWState, read_target
-from ._fragment import ArrayFragment, Fragment
-from ._hidden_features import head_layers, hidden_features
-from ._row_losses import row_losses, times_sample_weight
+from ..arguments import check_amount, check_choice, check_count
+from ..compat import replicas
+from ..training.rows import ArrayFragment, Fragment
+from .batch_matching import loss_gamma, match, spread_gamma
 from .distributed_model import DistributedModel
+from .diw_state import DIWState, read_target
+from .hidden_features import head_layers, hidden_features
+from .row_losses import row_losses, times_sample_weight
 
 _RIDGES = {"loss": 1e-5, "hidden": 0.1}
 _SMALLEST_TARGET_BATCH = 32
@@ -103,10 +103,10 @@ class DIWModel(DistributedModel):
 
             def reweight(y_pred: Any) -> Any:
                 rows = describe(y, y_pred, sample_weight) if source is None else source
-                weights = tf.stop_gradient(self._weigh(state, _replicas.gather(rows), target))
+                weights = tf.stop_gradient(self._weigh(state, replicas.gather(rows), target))
                 if row is not None:
-                    state.weights.scatter_update(tf.IndexedSlices(weights, _replicas.gather(row)))
-                weights = _replicas.local(weights, x)
+                    state.weights.scatter_update(tf.IndexedSlices(weights, replicas.gather(row)))
+                weights = replicas.local(weights, x)
                 return times_sample_weight(self, y, y_pred, sample_weight, weights)
 
             return self._descend(x, y, sample_weight, reweight)
@@ -115,12 +115,12 @@ class DIWModel(DistributedModel):
         """Draw the next target batch, and share its forward pass between the replicas."""
         size = self.target_batch_size
         if size is None:
-            rows = _replicas.total(tf.cast(_replicas.rows(batch), tf.int64))
+            rows = replicas.total(tf.cast(replicas.rows(batch), tf.int64))
             size = tf.maximum(rows, _SMALLEST_TARGET_BATCH)
         x, y, size = state.target_batch(self._steps_seen.value, size)
         self._steps_seen.assign_add(1)
         part = describe(y, self(x, training=False))
-        if _replicas.count() == 1:
+        if replicas.count() == 1:
             return part
         return tf.distribute.get_replica_context().all_gather(part, axis=0)[:size]
 

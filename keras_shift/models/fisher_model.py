@@ -9,15 +9,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .. import _replicas
-from .._arguments import check_amount, check_choice
+from ..arguments import check_amount, check_choice
+from ..compat import replicas
 from ..fisher.estimation import ESTIMATORS
 from ..fisher.memory import STRUCTURES, Memory, resolve_structure
-from ._fisher_meter import FisherMeter
-from ._fisher_sequence import FisherSequence
-from ._fragment import ArrayFragment, Fragment, as_fragment
-from ._rivals import Rivals
+from ..training.rows import ArrayFragment, Fragment, as_fragment
 from .distributed_model import DistributedModel
+from .fisher_meter import FisherMeter
+from .fisher_sequence import FisherSequence
+from .rivals import Rivals
 
 
 @keras.saving.register_keras_serializable(package="keras_shift")
@@ -98,7 +98,7 @@ class FisherModel(DistributedModel):
         if self._has_penalty:
             # The gradient is known in closed form. Gradients are summed over the replicas.
             quadratic, pulls = self._memory.quadratic(self.damping)
-            factor = self._factor() / _replicas.count()
+            factor = self._factor() / replicas.count()
             penalty += factor * quadratic
             gradients = self._with_pulls(gradients, pulls, self.optimizer.scale_loss(factor))
 

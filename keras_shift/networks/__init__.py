@@ -4,13 +4,13 @@ Every function returns an uncompiled Functional model that outputs logits. With 
 normalization the model holds only stock Keras layers, so it loads without this package.
 """
 
-from keras_shift.networks._decoders import dense_decoder, sequence_decoder
-from keras_shift.networks._densenet import densenet121
-from keras_shift.networks._parts import NORMALIZATIONS
-from keras_shift.networks._resnet import resnet50, small_resnet
-from keras_shift.networks._sensor_densenet import sensor_densenet
-from keras_shift.networks._small import lenet, mlp
-from keras_shift.networks._vgg import vgg19
+from .decoders import dense_decoder, sequence_decoder
+from .densenet import densenet121
+from .parts import NORMALIZATIONS
+from .resnet import resnet50, small_resnet
+from .sensor_densenet import sensor_densenet
+from .small import lenet, mlp
+from .vgg import vgg19
 
 __all__ = [
     "NORMALIZATIONS",

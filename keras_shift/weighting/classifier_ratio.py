@@ -8,9 +8,9 @@ from scipy import special
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
-from ._base import RatioEstimator, is_count, require_number
-from ._kernel import Basis, landmarks
-from ._tuning import NO_SHIFT, noise, tune
+from .base import RatioEstimator, is_count, require_number
+from .kernel import Basis, landmarks
+from .tuning import NO_SHIFT, noise, tune
 
 
 class ClassifierRatio(RatioEstimator):

@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 
-from ._base import generator
-from ._weights import checked, flatten
+from .base import generator
+from .weights import checked, flatten
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,7 +183,7 @@ def _losses(model: Any, x: Any, y: Any, loss: Callable | None, rows: int) -> np.
 
 def _default_loss(model: Any) -> Callable[[Any, Any], Any]:
     if _is_keras(model):
-        from ..models._row_losses import row_losses  # TensorFlow is loaded: the caller has a model
+        from ..models.row_losses import row_losses  # TensorFlow is loaded: the caller has a model
 
         return lambda y, predicted: row_losses(model, y, predicted)[0]
     if hasattr(model, "__sklearn_tags__") and is_classifier(model):

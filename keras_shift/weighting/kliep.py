@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ._base import KernelRatioEstimator
-from ._kernel import gram, landmarks
-from ._newton import minimise
-from ._tuning import tune
+from .base import KernelRatioEstimator
+from .kernel import gram, landmarks
+from .newton import minimise
+from .tuning import tune
 
 
 class KLIEP(KernelRatioEstimator):

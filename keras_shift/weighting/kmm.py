@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from . import _quadratic_program
-from ._base import KernelRatioEstimator, require_number
-from ._kernel import Basis, gram, kernel, landmarks
-from ._newton import minimise
-from ._tuning import tune
+from . import quadratic_program
+from .base import KernelRatioEstimator, require_number
+from .kernel import Basis, gram, kernel, landmarks
+from .newton import minimise
+from .tuning import tune
 
 MAX_EXACT_ROWS = 5000
 
@@ -141,7 +141,7 @@ class KMM(KernelRatioEstimator):
         self._basis = Basis.gaussians(source, self.gamma_)
         similarity = kernel(source, source, self.gamma_)
         ridge = n * self.ridge_
-        weights = _quadratic_program.solve(
+        weights = quadratic_program.solve(
             similarity + ridge * self._basis.projection,
             n * self._basis.mean(target) + ridge,
             self.B,

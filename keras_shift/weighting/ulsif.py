@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ._base import KernelRatioEstimator
-from ._kernel import Basis, subsample
-from ._tuning import tune
+from .base import KernelRatioEstimator
+from .kernel import Basis, subsample
+from .tuning import tune
 
 
 class ULSIF(KernelRatioEstimator):

@@ -9,7 +9,7 @@ import tensorflow as tf
 from keras import layers
 
 import keras_shift as ks
-from keras_shift.adaptation._estimator import Estimator
+from keras_shift.adaptation.measuring import Estimator
 
 
 def one_layer(*shape, **options):

@@ -7,7 +7,7 @@ import tensorflow as tf
 from keras import layers
 
 import keras_shift as ks
-from keras_shift.adaptation import _rebuilding
+from keras_shift.adaptation import rebuilding
 
 
 def test_every_layer_adapts_and_the_original_stays(model, x, adapted, untouched):
@@ -72,7 +72,7 @@ def test_a_saved_copy_still_adapts(name, build, x, custom_objects, tmp_path):
     for _ in range(2):
         loaded.save(tmp_path / "model.keras")
         # As in a new process, which has converted nothing yet.
-        keras.saving.get_custom_objects()["keras_shift>Converted"] = _rebuilding._Converted
+        keras.saving.get_custom_objects()["keras_shift>Converted"] = rebuilding._Converted
         loaded = keras.saving.load_model(tmp_path / "model.keras", custom_objects=custom_objects)
     np.testing.assert_allclose(loaded(x), adaptive(x), atol=1e-5)
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from keras import layers
 
-from keras_shift.diagnostics import InvarianceProbe, _decoding, plot_invariance, probe_invariance
+from keras_shift.diagnostics import InvarianceProbe, decoding, plot_invariance, probe_invariance
 
 GROUPS = np.repeat(["a", "b"], 250)
 X = np.random.default_rng(0).normal(size=(500, 3)) + 4 * (GROUPS == "b")[:, None]
@@ -24,7 +24,7 @@ def decoded(monkeypatch):
     """The values and the split that each decoder is given. None is trained."""
     calls = []
     monkeypatch.setattr(
-        _decoding, "decoding_accuracy", lambda x, labels, split, *_: calls.append((x, split)) or 0.0
+        decoding, "decoding_accuracy", lambda x, labels, split, *_: calls.append((x, split)) or 0.0
     )
     return calls
 
@@ -57,7 +57,7 @@ def test_rows_kept_together_never_straddle_the_split(model, decoded):
 
 @pytest.mark.parametrize("shape", [(3,), (20, 3), (8, 8, 3)])
 def test_there_is_a_decoder_for_vectors_sequences_and_images(shape):
-    assert _decoding.default_decoder(shape, 7)(np.zeros((2, *shape))).shape == (2, 7)
+    assert decoding.default_decoder(shape, 7)(np.zeros((2, *shape))).shape == (2, 7)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from keras import layers, ops
 
 import keras_shift as ks
 from keras_shift.fisher.patches import patches
-from keras_shift.layers._statistics import constant_statistics
+from keras_shift.layers.channel_statistics import constant_statistics
 from reference import (
     assert_diagonal_is,
     assert_penalty_is,

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import keras_shift as ks
 from keras_shift.layers import AdaptiveNormalization
-from keras_shift.layers._statistics import are_constant, constant_statistics
+from keras_shift.layers.channel_statistics import are_constant, constant_statistics
 
 VARIANTS = [
     {"adaptive": adaptive, "averaging": averaging, "statistic": statistic}

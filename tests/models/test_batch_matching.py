@@ -6,7 +6,7 @@ import tensorflow as tf
 from scipy import optimize
 from scipy.spatial.distance import cdist, pdist
 
-from keras_shift.models._batch_matching import _inverse, loss_gamma, match, spread_gamma
+from keras_shift.models.batch_matching import _inverse, loss_gamma, match, spread_gamma
 
 
 @tf.function(input_signature=[tf.TensorSpec([None], tf.float64)] * 2, autograph=False)

@@ -11,7 +11,7 @@ import pytest
 from keras import layers
 
 import keras_shift as ks
-from keras_shift._format import FORMAT_VERSION
+from keras_shift.versions import FORMAT_VERSION
 
 HERE = Path(__file__).parent
 FOLDERS = sorted(HERE.glob("format-*"))

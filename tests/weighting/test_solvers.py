@@ -8,7 +8,7 @@ from scipy import optimize
 from sklearn.metrics.pairwise import rbf_kernel
 
 from keras_shift.weighting import KLIEP, KMM
-from keras_shift.weighting._tuning import leave_one_out
+from keras_shift.weighting.tuning import leave_one_out
 
 pytestmark = pytest.mark.filterwarnings("ignore::keras_shift.weighting.CollapsedWeightsWarning")
 

@@ -1,0 +1,77 @@
+"""Finding every normalization layer of a model, or naming the one that is out of reach."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras.layers import BatchNormalization, Layer
+
+from ..compat.copying import Copier
+from ..layers import AdaptiveNormalization
+
+
+def network_of(model: Any) -> keras.Model:
+    """The built network that `model` is, or that it wraps if it is a `FisherModel` or the like."""
+    from ..models.distributed_model import DistributedModel
+
+    while isinstance(model, DistributedModel):
+        model = model.network
+    if not isinstance(model, keras.Model):
+        raise TypeError(f"`model` must be a Keras model. Received: {type(model).__name__}")
+    if not model.built:
+        raise ValueError(
+            f"Model '{model.name}' is not built, so it has no statistics to adapt. Train it or "
+            "load its weights first."
+        )
+    return model
+
+
+def has_batch_statistics(layer: Layer) -> bool:
+    """Whether `layer` normalizes over the batch. Refuses a subclass with a `call` of its own."""
+    for base in (BatchNormalization, AdaptiveNormalization):
+        if isinstance(layer, base):
+            if getattr(layer, "averaging", "batch") != "batch":
+                return False
+            if type(layer).call is not base.call:
+                raise ValueError(
+                    f"Cannot adapt layer '{layer.path or layer.name}': {type(layer).__name__} "
+                    f"overrides the `call` of {base.__name__}, and adapting it would lose that "
+                    f"code. Hold a plain {base.__name__} inside a custom layer instead."
+                )
+            return True
+    return False
+
+
+def is_centred(layer: Layer) -> bool:
+    """Whether a layer with batch statistics subtracts the mean."""
+    return getattr(layer, "statistic", "mean_std") == "mean_std"
+
+
+def batch_layers(copier: Copier) -> list[Layer]:
+    """The copies of the layers with batch statistics that `copier` has met."""
+    return [new for old, new in copier.pairs(Layer) if has_batch_statistics(old)]
+
+
+def require_some(layers: list[Layer], model: keras.Model) -> None:
+    """Refuse a model that adapting would leave as it is."""
+    if not layers:
+        raise ValueError(
+            f"Model '{model.name}' has no batch statistics to adapt: it runs no BatchNormalization "
+            'and no AdaptiveNormalization with averaging="batch". Instance, layer and group '
+            "normalization follow each example already, so call `predict` as usual."
+        )
+
+
+def require_all(graph: tf.Graph, copier: Copier) -> None:
+    """Refuse a traced copy that reads moving statistics which are not its own."""
+    copies = [new.value for _, new in copier.pairs(keras.Variable)]
+    # A distributed variable is read through one of its per-replica `values`.
+    own = {id(part) for copy in copies for part in (copy, *getattr(copy, "values", ()))}
+    paths = [read.name.rsplit(":", 1)[0] for read in graph.variables if id(read) not in own]
+    missed = [path.removesuffix("/moving_mean") for path in paths if path.endswith("moving_mean")]
+    if missed:
+        raise ValueError(
+            f"Cannot reach the BatchNormalization in {missed}. The model calls it, but no layer "
+            "holds it: it is in a global, a class attribute, a plain object or a SavedModel. "
+            "Assign it to an attribute of the layer that calls it, and call it through `self`."
+        )

@@ -1,0 +1,239 @@
+"""Estimating the statistics of all normalization layers on a sample, in one forward pass."""
+
+import collections
+import concurrent.futures
+import functools
+import math
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import ops
+from keras.layers import Layer
+
+from ..arguments import check_count
+from ..compat import copying
+from ..layers import channel_statistics
+from ..layers.channel_statistics import Moments, Tensor
+from . import inventory, samples
+
+MEMORY_LIMIT = 2**30
+
+# Statistics from fewer rows than a training batch has are noticeably noisy.
+_FEW_ROWS = 64
+
+Statistics = dict[int, Moments]
+"""Moments by the index of their layer in `Estimator.layers`."""
+
+T = TypeVar("T")
+
+
+class Estimator:
+    """A private copy of a network, in which layers measure their inputs before normalizing them.
+
+    The whole sample is one batch, so each layer sees features that the earlier ones have already
+    normalized by their final statistics. Its graphs are traced once, for all samples.
+
+    Args:
+        network: The network. It is not changed.
+        prior_size: The number of examples that the training statistics count as.
+        memory_limit: The bytes that the features of one forward pass may take.
+    """
+
+    def __init__(
+        self, network: keras.Model, prior_size: float, memory_limit: int = MEMORY_LIMIT
+    ) -> None:
+        check_count("memory_limit", memory_limit)
+        self.prior_size = channel_statistics.checked_prior_size(prior_size)
+        self._memory_limit = memory_limit
+        self._copier = copying.Copier()
+        self.network = self._copier(network)
+        self.layers = inventory.batch_layers(self._copier)
+        self._graphs: dict[frozenset[int], Any] = {}
+        self.all_layers = [layer for _, layer in self._copier.pairs(Layer)]
+        for layer in self.all_layers:
+            _run_as_at_inference(layer)
+        for index, layer in enumerate(self.layers):
+            layer.call = functools.partial(self._normalize, index)
+
+    def prepare(self, example: samples.Arrays) -> None:
+        """Trace the network for inputs like `example`, and learn how many rows fit in one pass."""
+        self.spec = tf.nest.map_structure(
+            lambda x: tf.TensorSpec((None, *x.shape[1:]), x.dtype),
+            samples.as_tensors(samples.take(example, slice(1))),
+        )
+        graph = self._traced({}).graph
+        inventory.require_all(graph, self._copier)
+        self.used = sorted(self._measured)
+        self._shared = [index for index in self.used if len(self._measured[index]) > 1]
+        self.capacity = max(2, self._memory_limit // self._bytes_per_row(graph))
+
+    def _bytes_per_row(self, graph: tf.Graph) -> int:
+        outputs = (x for op in graph.get_operations() for x in op.outputs if x.shape.rank)
+        if all(x.shape.as_list().count(None) < 2 for x in outputs):
+            return _peak_bytes(graph, lambda x: None in x.shape.as_list())
+        # A reshape has hidden a size other than the number of rows, so trace for a known number.
+        spec = tf.nest.map_structure(lambda x: tf.TensorSpec((2, *x.shape[1:]), x.dtype), self.spec)
+        forward = tf.function(lambda x: self.forward(x, self.share(1), {}), autograph=False)
+        graph = forward.get_concrete_function(spec).graph
+        return _peak_bytes(graph, lambda x: x.op.type != "ReadVariableOp") // 2
+
+    def forward(self, x: Any, share: Tensor, held: Statistics) -> Any:
+        """Trace the network. Layers in `held` use those statistics, and the others measure theirs.
+
+        `share` is the weight of measured statistics against those from training.
+        """
+        self._share, self._held = share, held
+        self._measured: dict[int, list[tuple[Moments, Tensor]]] = collections.defaultdict(list)
+        self._graph = tf.compat.v1.get_default_graph()
+        self._enclosed: list[str] = []
+        outputs = self.network(x, training=False)
+        if self._enclosed:
+            raise ValueError(
+                f"Cannot reach the inputs of layer '{self._enclosed[0]}': it runs inside a loop, "
+                "branch or nested function of the graph. Unroll the loop, or use `make_adaptive`."
+            )
+        return outputs
+
+    def share(self, examples: int) -> tf.Tensor:
+        """The weight that a sample of this size has against the training statistics."""
+        return tf.constant(examples / (examples + self.prior_size), "float64")
+
+    def estimate(self, x: samples.Arrays, examples: int) -> tuple[Any, Statistics]:
+        """The outputs on `x` and the statistics behind them. `x` stands for `examples` rows."""
+        x, share = samples.as_tensors(x), self.share(examples)
+        outputs, statistics = self._traced({})(x, share, {})
+        # A layer that is called twice stores one set of statistics, pooled over its calls, so the
+        # layers after it must be measured again. Each pass settles at least one more shared layer.
+        held: Statistics = {}
+        for _ in self._shared:
+            if held and all(np.allclose(held[i], statistics[i], rtol=1e-6, atol=0) for i in held):
+                break
+            held = {index: statistics[index] for index in self._shared}
+            outputs, statistics = self._traced(held)(x, share, held)
+        statistics |= held
+        self._check_finite(statistics)
+        return outputs, statistics
+
+    def estimate_stream(self, batches: Iterable[samples.Arrays], seed: int) -> Statistics:
+        """The statistics of any number of rows, from as many of them as fit in one pass."""
+        return self.estimate(*self.sample(batches, seed))[1]
+
+    def sample(self, batches: Iterable[samples.Arrays], seed: int) -> tuple[samples.Arrays, int]:
+        """As many rows of `batches` as fit in one pass, and the number of all their rows."""
+        sample, examples = samples.at_most(self.capacity, batches, seed)
+        if self.capacity < min(examples, _FEW_ROWS):
+            warnings.warn(
+                f"The statistics rest on only {self.capacity} random rows, because each row's "
+                f"features take about {self._memory_limit // self.capacity:,} bytes. Raise "
+                f"`memory_limit`, which is {self._memory_limit:,}, to use more of them.",
+                stacklevel=2,
+            )
+        return sample, examples
+
+    def predict(self, x: samples.Arrays, statistics: Statistics) -> Any:
+        """The outputs on `x` under `statistics`. Other layers use their training statistics."""
+        nothing = tf.zeros((), "float64")
+        return self._traced(statistics)(samples.as_tensors(x), nothing, statistics)[0]
+
+    def _normalize(
+        self, index: int, inputs: Tensor, training: bool | None = None, mask: Tensor = None
+    ) -> Tensor:
+        layer = self.layers[index]
+        if tf.compat.v1.get_default_graph() is not self._graph:
+            # An exception here, inside `tf.map_fn`, would leave TensorFlow's global state broken.
+            self._enclosed.append(layer.path)
+            return inputs
+        x = channel_statistics.widened(inputs)
+        centred = inventory.is_centred(layer)
+        mask = channel_statistics.aligned_mask(mask, x, layer.axis)
+        moments, count = channel_statistics.measure(
+            x, mask, layer.axis, centred=centred, pool=total
+        )
+        share = ops.cast(self._share, x.dtype) * ops.cast(count > 0, x.dtype)
+        moments = channel_statistics.blend(
+            channel_statistics.stored(layer, x, centred=centred), moments, share
+        )
+        self._measured[index].append((moments, count))
+        return channel_statistics.normalize(layer, x, self._held.get(index, moments))
+
+    def _traced(self, held: Statistics) -> Any:
+        def run(x: Any, share: Tensor, held: Statistics) -> tuple[Any, Statistics]:
+            outputs = self.forward(x, share, held)
+            wanted = [i for i, calls in self._measured.items() if i not in held or len(calls) > 1]
+            return outputs, {index: pooled(self._measured[index])[0] for index in wanted}
+
+        if frozenset(held) not in self._graphs:
+            function = tf.function(run, autograph=False)
+            self._graphs[frozenset(held)] = function.get_concrete_function(
+                self.spec, self.share(1), held
+            )
+        return self._graphs[frozenset(held)]
+
+    def _check_finite(self, statistics: Statistics) -> None:
+        for index, moments in statistics.items():
+            if not np.isfinite(moments.variance.numpy()).all():
+                raise ValueError(
+                    f"The inputs of layer '{self.layers[index].path}' hold NaN or infinity, so it "
+                    "has no statistics. Fill in or drop the missing values of `x`, and scale it as "
+                    "the training data was scaled."
+                )
+
+
+def on_one_device(work: Callable[[], T]) -> T:
+    """Do `work` outside any `tf.distribute` scope, which belongs to the thread that entered it."""
+    if not tf.distribute.has_strategy():
+        return work()
+    with concurrent.futures.ThreadPoolExecutor(1) as executor:
+        return executor.submit(work).result()
+
+
+def _run_as_at_inference(layer: Layer) -> None:
+    """Overrule a `training=True` fixed in the model's code, and inline a `tf.function`."""
+    call = layer.call
+    if isinstance(call, tf.types.experimental.PolymorphicFunction):
+        call = layer.call = functools.partial(type(layer).call.python_function, layer)
+    if "training" in layer.call_signature_parameters:
+        position = layer.call_signature_parameters.index("training")
+
+        def at_inference(*args: Any, **kwargs: Any) -> Any:
+            if len(args) > position:
+                return call(*args[:position], False, *args[position + 1 :], **kwargs)
+            return call(*args, **{**kwargs, "training": False})
+
+        layer.call = at_inference
+
+
+def total(per_row: Tensor) -> Tensor:
+    """Sum over the rows in float64. In float32 the rounding error would depend on their order."""
+    return ops.sum(ops.cast(per_row, "float64"), axis=0, keepdims=True)
+
+
+def pooled(parts: list[tuple[Moments, Tensor]]) -> tuple[Moments, Tensor]:
+    """The moments and count of all values together, from the moments and count of each part."""
+    whole, count = parts[0]
+    for moments, added in parts[1:]:
+        count = count + added
+        share = ops.cast(ops.divide_no_nan(added, count), moments.mean.dtype)
+        whole = channel_statistics.blend(whole, moments, share)
+    return whole, count
+
+
+def _peak_bytes(graph: tf.Graph, is_feature: Callable[[tf.Tensor], bool]) -> int:
+    """The most bytes that features take at once, if each is freed after its last use.
+
+    An unknown size counts as 1.
+    """
+    operations = graph.get_operations()
+    last_use = {x.name: step for step, op in enumerate(operations) for x in op.inputs}
+    changes = np.zeros(len(operations) + 1, np.int64)
+    for step, op in enumerate(operations):
+        for x in op.outputs:
+            if x.shape.rank and is_feature(x):
+                size = math.prod(size or 1 for size in x.shape) * x.dtype.size
+                changes[step] += size
+                changes[last_use.get(x.name, step) + 1] -= size
+    return max(2, int(changes.cumsum().max()))

@@ -1,0 +1,108 @@
+"""Tent (Wang et al. 2021): tune the scales and offsets until the predictions are confident."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import ops
+
+from ..layers.channel_statistics import Tensor, widened
+from . import samples
+from .measuring import Estimator
+
+_REGRESSION_LOSSES = (
+    "mse",
+    "mae",
+    "mape",
+    "msle",
+    "huber",
+    "logcosh",
+    "meansquared",
+    "meanabsolute",
+)
+
+# Keeps float16 gradients from vanishing. Adam's steps do not depend on the scale of the loss.
+_LOSS_SCALE = 256.0
+
+
+def require_classifier(model: keras.Model) -> None:
+    """Refuse a model whose compiled loss shows that it predicts no classes."""
+    loss = getattr(model, "loss", None)
+    name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
+    if name.lower().replace("_", "").startswith(_REGRESSION_LOSSES):
+        raise ValueError(
+            f"Tent minimises the entropy of predicted classes, but '{model.name}' is compiled with "
+            f"the regression loss {name}. Leave `tent_epochs` at 0."
+        )
+
+
+def minimise_entropy(
+    estimator: Estimator,
+    x: samples.Arrays,
+    examples: int,
+    *,
+    epochs: int,
+    batch_size: int,
+    learning_rate: float,
+    seed: int,
+) -> None:
+    """Take Adam steps on the estimator's network, each under the statistics of its own batch."""
+    layers = [estimator.layers[index] for index in estimator.used]
+    for layer in layers:
+        layer.trainable = True
+    weights = [w for layer in layers for w in (layer.gamma, layer.beta) if w is not None]
+    if not weights:
+        raise ValueError(
+            "Tent tunes the scales and offsets of the normalization layers, and these have none. "
+            "Leave `tent_epochs` at 0."
+        )
+    kind = _kind_of(estimator.estimate(samples.take(x, slice(batch_size)), examples)[0])
+    optimizer = keras.optimizers.Adam(learning_rate, epsilon=1e-8 * _LOSS_SCALE)
+    optimizer.build(weights)
+    share = estimator.share(examples)
+
+    @tf.function(input_signature=[estimator.spec], autograph=False)
+    def step(batch: Any) -> None:
+        values = [weight.value for weight in weights]
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(values)
+            (outputs,) = tf.nest.flatten(estimator.forward(batch, share, {}))
+            loss = _LOSS_SCALE * _mean_entropy(outputs, *kind)
+        optimizer.apply(tape.gradient(loss, values, unconnected_gradients="zero"), weights)
+
+    rng = np.random.default_rng(seed)
+    rows = samples.rows(x)
+    for _ in range(epochs):
+        # Batches of nearly equal size: a last one of a row or two would have no usable statistics.
+        for index in np.array_split(rng.permutation(rows), -(-rows // batch_size)):
+            step(samples.as_tensors(samples.take(x, index)))
+    if not all(np.isfinite(weight.numpy()).all() for weight in weights):
+        raise ValueError("Tent diverged to NaN. Lower `tent_learning_rate`.")
+
+
+def _kind_of(outputs: Any) -> tuple[bool, bool]:
+    """Whether the outputs are logits, and whether each is a yes-or-no answer of its own."""
+    leaves = tf.nest.flatten(outputs)
+    if len(leaves) != 1:
+        raise ValueError(
+            f"Tent needs a model with one output, its classes. This one has {len(leaves)}. Leave "
+            "`tent_epochs` at 0, or pass a model made of the classifying output alone."
+        )
+    values = widened(leaves[0]).numpy()
+    single = values.ndim == 1 or values.shape[-1] == 1
+    if values.min() < 0 or values.max() > 1:
+        return True, single
+    return False, single or not np.allclose(values.sum(axis=-1), 1, atol=0.02)
+
+
+def _mean_entropy(outputs: Tensor, logits: bool, binary: bool) -> Tensor:
+    mask = getattr(outputs, "_keras_mask", None)
+    p = widened(outputs)
+    if binary:
+        p = ops.sigmoid(p) if logits else p
+        p = ops.stack([p, 1 - p], axis=-1)
+    elif logits:
+        p = ops.softmax(p)
+    entropy = -ops.sum(p * ops.log(ops.maximum(p, 1e-12)), axis=-1)
+    return ops.mean(entropy if mask is None else tf.boolean_mask(entropy, mask))

@@ -1,0 +1,1 @@
+"""All that depends on how Keras and tf.distribute work inside: private API, copies, replicas."""

@@ -1,0 +1,113 @@
+"""Windows of equal length, kept as positions until their values are asked for."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from .recordings import Recordings
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Windows:
+    """Windows over recordings, in order of time. `Recordings.windows` makes them.
+
+    Train with `fit(w.x, w.y, sample_weight=w.sample_weight)`, and list metrics under
+    `weighted_metrics`, so that unlabelled steps do not count. Overlapping windows take
+    `length / stride` times the signal's memory in `x`; `dataset` takes no more than a batch.
+
+    Attributes:
+        recordings: Where the windows lie.
+        starts: The first step of each.
+        length: Steps in a window.
+
+    Example:
+        >>> import keras_shift as ks
+        >>> import numpy as np
+        >>> same = np.zeros(6, int)
+        >>> windows = ks.data.Recordings(np.arange(6), [1, 1, -1, 0, 0, 0], same, same).windows(3)
+        >>> windows.sample_weight.tolist()
+        [[1.0, 1.0, 0.0], [1.0, 1.0, 1.0]]
+    """
+
+    recordings: "Recordings"
+    starts: np.ndarray
+    length: int
+
+    @cached_property
+    def x(self) -> np.ndarray:
+        """float32, (windows, length, channels)."""
+        return self._cut(self.recordings.signal, self.starts)
+
+    @cached_property
+    def y(self) -> np.ndarray:
+        """The class of each step, (windows, length). It is 0 where `sample_weight` is 0."""
+        return np.maximum(self._cut(self.recordings.label, self.starts), 0)
+
+    @cached_property
+    def sample_weight(self) -> np.ndarray:
+        """1 for a labelled step and 0 for an unlabelled one, (windows, length)."""
+        return (self._cut(self.recordings.label, self.starts) >= 0).astype(np.float32)
+
+    @property
+    def groups(self) -> np.ndarray:
+        """The subject of each window."""
+        return self.recordings.subject[self.starts]
+
+    def accuracy(self, scores: np.ndarray) -> float:
+        """The share of labelled steps at which the right class scores highest.
+
+        Args:
+            scores: Logits or probabilities, (windows, length, classes).
+        """
+        scores = np.asarray(scores)
+        if scores.shape[:-1] != self.y.shape:
+            raise ValueError(
+                f"`scores` must have the shape ({len(self)}, {self.length}, classes). "
+                f"Received: shape {scores.shape}"
+            )
+        if not self.sample_weight.any():
+            raise ValueError("These windows have no labelled step, so they have no accuracy.")
+        return float((scores.argmax(-1) == self.y)[self.sample_weight > 0].mean())
+
+    def dataset(
+        self, batch_size: int = 32, *, shuffle: bool = False, seed: int | None = None
+    ) -> "tf.data.Dataset":
+        """Batches of `(x, y, sample_weight)`, cut when they are needed.
+
+        Args:
+            batch_size: Windows in a batch.
+            shuffle: Take the windows in a new order on every pass.
+            seed: Makes those orders repeatable.
+        """
+        import tensorflow as tf
+
+        signal, label = self.recordings.signal, self.recordings.label
+
+        def cut(starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return self._cut(signal, starts), self._cut(label, starts)
+
+        def batch(starts: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            x, y = tf.numpy_function(cut, [starts], [tf.float32, tf.int32], stateful=False)
+            x.set_shape([None, self.length, signal.shape[1]])
+            y.set_shape([None, self.length])
+            return x, tf.maximum(y, 0), tf.cast(y >= 0, tf.float32)
+
+        starts = tf.data.Dataset.from_tensor_slices(self.starts)
+        if shuffle:
+            starts = starts.shuffle(max(len(self), 1), seed=seed)
+        return starts.batch(batch_size).map(batch).prefetch(1)
+
+    def _cut(self, values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        return values.take(starts[:, None] + np.arange(self.length), axis=0)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __repr__(self) -> str:
+        subjects = len(np.unique(self.groups))
+        return f"<Windows: {len(self)} of {self.length} steps, from {subjects} subjects>"

@@ -1,0 +1,1 @@
+"""Going through fragments: their rows, the fit loop, checks and backups. Knows no model class."""

@@ -1,0 +1,60 @@
+"""The order of an in-memory fragment's rows, which depends on a seed and the epoch alone."""
+
+import math
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from ..compat.strategies import from_chief, has_several_workers
+from .rows import ArrayFragment, map_arrays, packed
+
+
+def epoch_orders(rows: int, rng: np.random.Generator | None) -> Iterator[np.ndarray]:
+    """The rows' order for one epoch after another; their own order without an `rng`."""
+    while True:
+        yield np.arange(rows) if rng is None else rng.permutation(rows)
+
+
+class OrderedBatches(keras.callbacks.Callback):
+    """A `dataset` that follows `orders`. Give `fit` this callback with it, to turn the epochs."""
+
+    def __init__(self, fragment: ArrayFragment, batch_size: int, orders: Iterator[np.ndarray]):
+        super().__init__()
+        self._orders = orders
+        with tf.device("CPU"):  # where tf.data runs
+            order = self._order = tf.Variable(np.arange(fragment.rows), trainable=False)
+            data = map_arrays(tf.convert_to_tensor, packed(fragment.arrays))
+
+        def batch(start: tf.Tensor) -> Any:
+            return map_arrays(lambda leaf: tf.gather(leaf, order[start : start + batch_size]), data)
+
+        stop = math.ceil(fragment.rows / batch_size) * batch_size
+        self.dataset = tf.data.Dataset.range(0, stop, batch_size).map(batch).prefetch(2)
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._order.assign(next(self._orders))
+
+
+def shuffled_alike(
+    strategy: tf.distribute.Strategy, fragment: ArrayFragment, arguments: dict[str, Any]
+) -> dict[str, Any]:
+    """The arguments of `fit`, changed so that all workers shuffle `fragment` as the chief does.
+
+    Each worker takes its part of every batch, so their own orders would repeat and skip rows.
+    """
+    if not has_several_workers(strategy):
+        return arguments
+    (seed,) = from_chief(strategy, [np.int64(random.getrandbits(62))])  # as Keras draws seeds
+    batch_size = arguments.get("batch_size") or 32
+    orders = epoch_orders(fragment.rows, np.random.default_rng(int(seed)))
+    batches = OrderedBatches(fragment, batch_size, orders)
+    callbacks = arguments.get("callbacks") or ()
+    return arguments | {
+        **{"x": batches.dataset, "y": None, "sample_weight": None, "shuffle": False},
+        "batch_size": batch_size,
+        "callbacks": [batches, *keras.tree.flatten(getattr(callbacks, "callbacks", callbacks))],
+    }
