@@ -14,6 +14,7 @@ from pathlib import Path
 import jinja2
 
 from .folder import Folder
+from .papers.kinds import reporters
 from .report import build, formats, plotting, provenance
 from .report.blocks import Figure, Section
 
@@ -30,7 +31,7 @@ class _Findings:
     def __init__(self, folder: Path, figures: dict[Path, Figure]) -> None:
         self._suite, self._figures = folder.name, figures
         self._records = Folder(folder).records()
-        self._sections = build.findings(self._records)
+        self._sections = build.findings(self._records, reporters())
 
     def tables(self, title: str = "") -> str:
         parts = []
@@ -50,7 +51,10 @@ class _Findings:
         raise LookupError(f"The records of {self._suite} give no figure named {name!r}.")
 
     def provenance(self) -> str:
-        sections = [provenance.environment(self._records), *build.left_out(self._records)]
+        sections = [
+            provenance.environment(self._records),
+            *build.left_out(self._records, reporters()),
+        ]
         text = formats.markdown([block for section in sections for block in section.blocks])
         command = f"keras-shift run {self._suite} --scale cpu --out results/{self._suite}"
         return f"```sh\n{command}\n```\n\n{text}".strip()

@@ -8,8 +8,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from ..experiments.fragments.methods import DEFAULT_METHODS, METHODS, check_methods
-from ..experiments.fragments.settings import IMAGE_NETWORKS, network_named
+from ..comparison.methods import DEFAULT_METHODS, METHODS, check_methods
+from ..comparison.settings import IMAGE_NETWORKS, network_named
 from . import options
 
 DEMO = ("ionosphere", "pima", "wdbc")
@@ -57,12 +57,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     sources = [options.load(name, arguments) for name in arguments.data or DEMO]
 
+    from ..comparison import runs, shift
     from ..execution import Job
-    from ..experiments import shift
-    from ..experiments.fragments import runs
     from ..folder import Folder
     from ..hardware import Hardware
-    from ..session import run_and_report
+    from .session import run_and_report
 
     hardware = Hardware.find(arguments.strategy)
     variants = runs.as_defined(arguments.methods)

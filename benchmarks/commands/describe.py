@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     source = options.load(arguments.data, arguments)
 
-    from ..experiments import shift
+    from ..comparison import shift
 
     summary = source.dataset.summary()
     sections = [Section(summary["name"], list(_blocks(summary)))]

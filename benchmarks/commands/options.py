@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from .. import startup
+from ..comparison.settings import SPLITS, Settings
 from ..datasets import Source
 from ..errors import InputError
-from ..experiments.fragments.settings import SPLITS, Settings
 from ..hardware import STRATEGIES
 
 RESULTS = Path("keras-shift-results")

@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from ..folder import RECORDS, Folder
+    from ..papers.kinds import reporters
     from ..report import build
 
     found = []
@@ -39,6 +40,6 @@ def run(arguments: argparse.Namespace) -> int:
     for path, records in found:
         if path != merged.path:
             merged.append(records)
-    terminal.show_report(build.sections(build.write(merged)))
+    terminal.show_report(build.sections(build.write(merged, reporters()), reporters()))
     terminal.say(f"Report: {merged.path / build.PAGE}")
     return 0

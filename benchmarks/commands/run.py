@@ -11,15 +11,16 @@ from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .. import startup, suites, terminal
+from .. import startup, terminal
 from ..errors import InputError
+from ..papers import suites
 from ..report.blocks import Block, Paragraph, Section, Table
 from ..text import counted
 from . import options
 
 if TYPE_CHECKING:
     from ..folder import Folder
-    from ..suites.plan import Plan
+    from ..papers.plan import Plan
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,10 +63,10 @@ def run(arguments: argparse.Namespace) -> int:
 
     from ..folder import Folder
     from ..hardware import Hardware
-    from ..session import run_and_report
-    from ..suites.cache import ModelCache
-    from ..suites.context import Context
-    from ..suites.plan import Selection, plan
+    from ..papers.cache import ModelCache
+    from ..papers.context import Context
+    from ..papers.plan import Selection, plan
+    from .session import run_and_report
 
     hardware = None if arguments.dry_run else Hardware.find(arguments.strategy)
     folder = Folder(arguments.out or options.RESULTS / f"{suite.name}-{arguments.scale}")
@@ -95,7 +96,7 @@ def _listing(planned: "Plan", folder: "Folder") -> list[Block]:
     finished = sum(map(sum, done.values()))
     return [
         *([Table(["dataset", "kind", "method", "runs", "finished"], rows)] if rows else []),
-        *(block for section in build.left_out(planned.missing) for block in section.blocks),
+        *(block for section in build.left_out(planned.missing, {}) for block in section.blocks),
         Paragraph(f"{counted(len(planned.jobs), 'run')}; {folder.path} holds {finished:,}.", True),
     ]
 

@@ -3,9 +3,11 @@
 All text is plain: escaping it is the format's job. The terminal shows only `essential` blocks.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
+
+from ..records import Record
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -51,3 +53,16 @@ class Section:
     def words(self, *, everything: bool = False) -> list[Paragraph | Table]:
         """The essential blocks, or all of them, without the figures."""
         return [b for b in self.blocks if not isinstance(b, Figure) and (everything or b.essential)]
+
+
+class Reporter(Protocol):
+    """What a report asks of a kind of experiment."""
+
+    def sections(self, records: Sequence[Record]) -> list[Section]:
+        """What the report says about these successful runs, which may be only some of a suite's."""
+
+    def columns(self, record: Record) -> dict[str, Any] | None:
+        """More cells for this run's row of `results.csv`, or `None` if it has no row."""
+
+
+Reporters = Mapping[str, Reporter]  # by the records' kind, in the order of the report

@@ -4,44 +4,43 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from .. import experiments
 from ..files import replace
 from ..folder import Folder
 from ..records import Record
 from . import formats, plotting, provenance, spreadsheet
-from .blocks import Figure, Section
+from .blocks import Figure, Reporters, Section
 
 PAGE = "report.html"
 
 
-def sections(records: Sequence[Record]) -> list[Section]:
-    return [*findings(records), *left_out(records)]
+def sections(records: Sequence[Record], kinds: Reporters) -> list[Section]:
+    return [*findings(records, kinds), *left_out(records, kinds)]
 
 
-def findings(records: Sequence[Record]) -> list[Section]:
+def findings(records: Sequence[Record], kinds: Reporters) -> list[Section]:
     """What every kind says about its runs: what sums them up, and then dataset by dataset."""
     finished = [record for record in _ordered(records) if record.status == "ok"]
     found = []
-    for kind in experiments.KINDS:
+    for kind, reporter in kinds.items():
         if of_kind := [record for record in finished if record.run.kind == kind]:
-            found += experiments.module(kind).sections(of_kind)
+            found += reporter.sections(of_kind)
     return sorted(found, key=lambda section: section.dataset)
 
 
-def left_out(records: Sequence[Record]) -> list[Section]:
-    return provenance.left_out(_ordered(records), experiments.KINDS)
+def left_out(records: Sequence[Record], kinds: Reporters) -> list[Section]:
+    return provenance.left_out(_ordered(records), kinds)
 
 
-def write(folder: Folder) -> list[Record]:
+def write(folder: Folder, kinds: Reporters) -> list[Record]:
     """Rebuild the folder's page, tables and figures, and return the records that they show."""
     with folder.frozen() as records:
-        _write(records, folder.path)
+        _write(records, kinds, folder.path)
     return records
 
 
-def _write(records: Sequence[Record], folder: Path) -> None:
-    replace(folder / "results.csv", spreadsheet.render(_ordered(records)).encode())
-    report = [*sections(records), provenance.environment(records)]
+def _write(records: Sequence[Record], kinds: Reporters, folder: Path) -> None:
+    replace(folder / "results.csv", spreadsheet.render(_ordered(records), kinds).encode())
+    report = [*sections(records, kinds), provenance.environment(records)]
     pictures = {}
     for number, section in enumerate(report, 1):
         for figure in section.blocks:

@@ -6,15 +6,15 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from .. import experiments
 from ..records import Record
 from ..text import printable
+from .blocks import Reporters
 
 _FIRST = ("dataset", "method", "seed", "metric", "score", "accuracy", "status")
 
 
-def render(records: Sequence[Record]) -> str:
-    rows = [row for row in map(_row, records) if row is not None]
+def render(records: Sequence[Record], kinds: Reporters) -> str:
+    rows = [row for record in records if (row := _row(record, kinds)) is not None]
     header = dict.fromkeys([*_FIRST, *(name for row in rows for name in row)])
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
@@ -23,10 +23,10 @@ def render(records: Sequence[Record]) -> str:
     return text.getvalue()
 
 
-def _row(record: Record) -> dict[str, Any] | None:
+def _row(record: Record, kinds: Reporters) -> dict[str, Any] | None:
     run, result = record.run, record.result
-    known = run.kind in experiments.KINDS and record.status != "not run"
-    extra = experiments.module(run.kind).columns(record) if known else {}
+    known = run.kind in kinds and record.status != "not run"
+    extra = kinds[run.kind].columns(record) if known else {}
     if extra is None:
         return None
     accuracy = result.score if result.metric == "accuracy" else None

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 import keras_shift as ks
 
+from ..comparison.settings import Settings
+from ..comparison.task import prepare
 from ..datasets import Source
-from ..experiments.fragments.settings import Settings
-from ..experiments.fragments.task import prepare
 from .timing import Row, timed
 from .workloads import compiled
 

@@ -18,11 +18,11 @@ import numpy as np
 
 import keras_shift as ks
 
-from ..experiments.normalization.training import Predictor
 from ..files import replace
+from ..papers.normalization.training import Predictor
 from ..records import digest
 from ..statistics import Estimate
-from ._adaptation_networks import IMAGES, SENSORS, Bench
+from .adaptation_networks import IMAGES, SENSORS, Bench
 
 Row = tuple[str, float, float]
 """A condition, the accuracy with fixed statistics, and the accuracy after adapting."""

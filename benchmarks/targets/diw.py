@@ -13,15 +13,16 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import startup, suites
-from ..experiments.label_noise import kind
-from ..experiments.label_noise.sections import published
+from .. import startup
+from ..commands.session import run_and_report
 from ..folder import Folder
 from ..hardware import Hardware
+from ..papers import suites
+from ..papers.cache import ModelCache
+from ..papers.context import Context, MissingDataError
+from ..papers.label_noise import kind
+from ..papers.label_noise.sections import published
 from ..records import Record
-from ..session import run_and_report
-from ..suites.cache import ModelCache
-from ..suites.context import Context, MissingDataError
 
 EPOCH = 50
 TOLERANCE = 1.0  # points

@@ -10,8 +10,8 @@ from PIL import Image
 
 import keras_shift as ks
 from benchmarks import cli
-from benchmarks.experiments.fragments.methods import METHODS
-from benchmarks.experiments.fragments.settings import SPLITS
+from benchmarks.comparison.methods import METHODS
+from benchmarks.comparison.settings import SPLITS
 
 ROOT = Path(__file__).parents[2]
 

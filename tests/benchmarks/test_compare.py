@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.experiments.fragments import learner, methods
+from benchmarks.comparison import learner, methods
 from benchmarks.folder import Folder
 from workers import two_workers
 
@@ -89,7 +89,8 @@ def test_a_stopped_comparison_ends_as_an_unbroken_one(compare, monkeypatch, no_f
 
 DOOMED = """
 import os, signal, sys
-from benchmarks import cli, execution
+from benchmarks import cli
+from benchmarks import execution
 
 attempt = execution._attempt
 

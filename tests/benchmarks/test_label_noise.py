@@ -3,12 +3,11 @@ import dataclasses
 import numpy as np
 import pytest
 
-from benchmarks import printed, suites
-from benchmarks.experiments.label_noise import kind, training
-from benchmarks.experiments.label_noise.task import Settings, Task
 from benchmarks.hardware import Hardware
+from benchmarks.papers import made_up, printed, suites
+from benchmarks.papers.label_noise import kind, training
+from benchmarks.papers.label_noise.task import Settings, Task
 from benchmarks.records import Record, Result, Run
-from benchmarks.suites import made_up
 from benchmarks.targets import diw as target
 from keras_shift import DistributedModel
 

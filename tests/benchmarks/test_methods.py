@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import keras_shift as ks
+from benchmarks.comparison import learner as learners
+from benchmarks.comparison.learner import wants_xla
+from benchmarks.comparison.methods import METHODS
+from benchmarks.comparison.settings import Settings
+from benchmarks.comparison.task import Training
 from benchmarks.datasets import Source
-from benchmarks.experiments.fragments import learner as learners
-from benchmarks.experiments.fragments.learner import wants_xla
-from benchmarks.experiments.fragments.methods import METHODS
-from benchmarks.experiments.fragments.settings import Settings
-from benchmarks.experiments.fragments.task import Training
 from benchmarks.hardware import Hardware
 
 EPOCHS = 3

@@ -6,19 +6,18 @@ import numpy as np
 import pytest
 
 import keras_shift as ks
-from benchmarks import suites
 from benchmarks.datasets import Source
-from benchmarks.experiments.normalization import histograms, images, probing, sensors, training
-from benchmarks.experiments.normalization.recipes import ImageRecipe, Recipe, SensorRecipe
-from benchmarks.experiments.normalization.shifted_images import Images, ShiftedImages
-from benchmarks.experiments.normalization.tasks import ImageTask, SensorTask
-from benchmarks.experiments.normalization.variants import VARIANTS
 from benchmarks.folder import Folder
+from benchmarks.papers import made_up, suites
+from benchmarks.papers.normalization import histograms, images, probing, sensors, training
+from benchmarks.papers.normalization.recipes import ImageRecipe, Recipe, SensorRecipe
+from benchmarks.papers.normalization.shifted_images import Images, ShiftedImages
+from benchmarks.papers.normalization.tasks import ImageTask, SensorTask
+from benchmarks.papers.normalization.variants import VARIANTS
 from benchmarks.records import Record, Result, Run
 from benchmarks.report import plotting
 from benchmarks.report.blocks import Figure, Table
-from benchmarks.suites import made_up
-from benchmarks.targets import _adaptation_networks
+from benchmarks.targets import adaptation_networks
 
 BRIEF = {"epochs": 1, "batch_size": 8, "learning_rate": 0.01}
 SUITES = ["norm-images", "norm-convergence", "norm-sensors", "norm-invariance"]
@@ -96,7 +95,7 @@ def test_suites_ask_for_the_same_trainings_so_that_they_share_them(scale):
     (cifar, _), convergence, (hapt,), probes = (suites.read(n, scale).entries for n in SUITES)
     assert ImageRecipe.of(cifar) == ImageRecipe.of(convergence[0]) == ImageRecipe.of(probes[0])
     assert SensorRecipe.of(hapt) == SensorRecipe.of(probes[1])
-    assert (SensorRecipe.of(hapt) == _adaptation_networks.SENSORS) == (scale == "cpu")
+    assert (SensorRecipe.of(hapt) == adaptation_networks.SENSORS) == (scale == "cpu")
 
 
 def test_images_are_scaled_by_the_training_rows_alone(source):

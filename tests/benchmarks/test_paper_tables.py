@@ -6,7 +6,9 @@ import math
 import pytest
 from scipy import stats
 
-from benchmarks import printed, results_page
+from benchmarks import results_page
+from benchmarks.papers import printed
+from benchmarks.papers.kinds import reporters
 from benchmarks.report import build, plotting
 from benchmarks.report.blocks import Paragraph, Table
 
@@ -26,7 +28,7 @@ def made(record):
 def report(records):
     """Title → the rows of its tables as dictionaries, and its sentences. Figures are drawn."""
     found = {}
-    for section in build.findings(records):
+    for section in build.findings(records, reporters()):
         found[section.title] = rows = []
         for block in section.blocks:
             if isinstance(block, Table):

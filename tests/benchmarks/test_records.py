@@ -100,7 +100,9 @@ WRITER = """
 import sys
 from pathlib import Path
 from benchmarks.folder import Folder
-from benchmarks.records import Record, Result, Run
+from benchmarks.records import Record
+from benchmarks.records import Result
+from benchmarks.records import Run
 
 folder, first = Folder(Path(sys.argv[1])), int(sys.argv[2])
 folder.create()

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import keras_shift as ks
-from benchmarks import suites
-from benchmarks.experiments.fragments import methods
+from benchmarks.comparison import methods
 from benchmarks.folder import Folder
 from benchmarks.hardware import Hardware
-from benchmarks.suites.cache import ModelCache
+from benchmarks.papers import suites
+from benchmarks.papers.cache import ModelCache
 
 OURS = ("c3-batchwise", "c3-foldwise", "drift", "keel")
 SMALL = """

@@ -5,9 +5,9 @@ import pytest
 from sklearn.metrics import r2_score
 
 import keras_shift as ks
+from benchmarks.comparison.settings import Settings
+from benchmarks.comparison.task import prepare, selection
 from benchmarks.datasets import Source
-from benchmarks.experiments.fragments.settings import Settings
-from benchmarks.experiments.fragments.task import prepare, selection
 
 
 def task_of(dataset, seed=0, **chosen):

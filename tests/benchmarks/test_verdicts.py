@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks.experiments.fragments.comparison import Comparison
-from benchmarks.experiments.fragments.verdict import overall_verdict, verdict
+from benchmarks.comparison.outcomes import Comparison
+from benchmarks.comparison.verdict import overall_verdict, verdict
 from benchmarks.statistics import Estimate, gain_p_value, holm
 
 CONTROL = [0.60, 0.70, 0.80, 0.65, 0.75]

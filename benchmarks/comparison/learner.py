@@ -1,0 +1,114 @@
+"""The library's models, compiled once and reused by every run of the same shape.
+
+Tracing and compiling cost far more than training a small network does. So a run does not make a
+model: it takes the one that earlier runs used, and resets it.
+"""
+
+import functools
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import keras_shift as ks
+
+from ..hardware import Hardware, precision
+from .settings import Recipe, hidden_widths
+
+_PREDICTION_BATCH = 512
+
+
+class Learner:
+    """One network, and a compiled model around it for each way of training it."""
+
+    def __init__(
+        self, shape: tuple[int, ...], classes: int, recipe: Recipe, hardware: Hardware
+    ) -> None:
+        self._shape, self._classes = shape, classes
+        self.recipe, self._hardware = recipe, hardware
+        self._models: dict[Any, Any] = {}
+        self._initial: tuple[int, list[np.ndarray]] | None = None
+        self.seed = 0
+        with hardware.strategy.scope(), precision(recipe.precision):
+            self.network = build_network(recipe, shape, classes)
+        self._forward = tf.function(
+            lambda x: tf.cast(self.network(x, training=False), tf.float32),
+            input_signature=[tf.TensorSpec((None, *shape))],
+            autograph=False,
+        )
+
+    def model(self, name: str = "DistributedModel", *, role: str = "main", **options: Any) -> Any:
+        """The model `ks.<name>(network, **options)`, as new, at the seed's initial weights.
+
+        Models in different roles share the network, but each has its own optimizer.
+        """
+        key = (name, role, *sorted(options.items()))
+        if key not in self._models:
+            self._models[key] = self._compiled(getattr(ks, name), options)
+        model = self._models[key]
+        self.network.set_weights(self._initial_weights())
+        model.reset()
+        model.seed = self.seed
+        return model
+
+    def fit(self, model: Any, fragment: tuple[np.ndarray, ...], **arguments: Any) -> Any:
+        """Train on the next fragment, and return its history."""
+        epochs, batch_size = self.recipe.epochs, self.recipe.batch_size
+        (history,) = model.fit_fragments(
+            [fragment], epochs, batch_size, verbose=0, validation_freq=epochs, **arguments
+        )
+        return history
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        starts = range(0, len(x), _PREDICTION_BATCH)
+        return np.concatenate([self._forward(x[at : at + _PREDICTION_BATCH]) for at in starts])
+
+    def predict_by_group(self, x: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        return np.asarray(ks.predict_by_group(self.network, x, groups), np.float32)
+
+    def row_losses(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        return np.asarray(self._loss(reduction=None)(y, predictions))
+
+    def _loss(self, **options: Any) -> keras.losses.Loss:
+        if self._classes:
+            return keras.losses.SparseCategoricalCrossentropy(from_logits=True, **options)
+        return keras.losses.MeanSquaredError(**options)
+
+    def _compiled(self, model_class: Any, options: dict[str, Any]) -> Any:
+        with self._hardware.strategy.scope(), precision(self.recipe.precision):
+            model = model_class(self.network, **options)
+            model.compile(
+                keras.optimizers.Adam(self.recipe.learning_rate),
+                self._loss(),
+                jit_compile=wants_xla(self.recipe.network, self._hardware),
+            )
+        return model
+
+    def _initial_weights(self) -> list[np.ndarray]:
+        if self._initial is None or self._initial[0] != self.seed:
+            keras.utils.set_random_seed(self.seed)
+            fresh = build_network(self.recipe, self._shape, self._classes)
+            self._initial = self.seed, fresh.get_weights()
+        return self._initial[1]
+
+
+# One at a time: runs come dataset by dataset, and memory stays flat however many there are.
+shared_learner = functools.lru_cache(maxsize=1)(Learner)
+
+
+def build_network(recipe: Recipe, shape: tuple[int, ...], classes: int) -> keras.Model:
+    """A new network. Regression has one output."""
+    options: dict[str, Any] = {"normalization": "batch"} if recipe.batch_normalization else {}
+    hidden = hidden_widths(recipe.network)
+    if hidden is None:
+        return getattr(ks.networks, recipe.network)(shape, classes or 1, **options)
+    return ks.networks.mlp(shape, classes or 1, hidden=hidden, **options)
+
+
+def wants_xla(network: str, hardware: Hardware) -> bool | str:
+    """On one CPU, XLA speeds dense networks up and slows convolutions down.
+
+    Elsewhere Keras decides by the device, and turns it off under a strategy that cannot take it.
+    """
+    return hidden_widths(network) is not None if hardware.is_one_cpu else "auto"

@@ -1,0 +1,241 @@
+"""The methods that `compare` offers. To add one, write a generator and give it a line in `METHODS`.
+
+A method trains the learner's network, and yields after each fragment so that the network can be
+tested. What it yields is a dictionary of numbers worth recording. It never sees test data.
+"""
+
+import functools
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..text import did_you_mean
+
+if TYPE_CHECKING:
+    from .learner import Learner
+    from .task import Rows, Training
+
+Stages = Iterator[dict[str, float]]
+
+
+def pooled(learner: "Learner", data: "Training") -> Stages:
+    everything = tuple(map(np.concatenate, zip(*data.fragments, strict=True)))
+    learner.fit(learner.model(), everything)
+    yield {}
+
+
+def isolated(learner: "Learner", data: "Training") -> Stages:
+    for fragment in data.fragments:
+        learner.fit(learner.model(), fragment)
+        yield {}
+
+
+def sequential(learner: "Learner", data: "Training") -> Stages:
+    model = learner.model()
+    for fragment in data.fragments:
+        learner.fit(model, fragment)
+        yield {}
+
+
+def penalised(learner: "Learner", data: "Training", strength: float, **options: Any) -> Stages:
+    model = learner.model("FisherModel", **options)
+    model.strength = strength
+    for fragment in data.fragments:
+        learner.fit(model, fragment, max_examples=_fisher_rows(fragment, data) if strength else 1)
+        yield {}
+
+
+def penalised_as_validated(learner: "Learner", data: "Training") -> Stages:
+    model = learner.model("FisherModel")
+    model.strength = 1.0
+    for fragment in data.fragments:
+        history = learner.fit(
+            model,
+            fragment,
+            validation_data=data.validation,
+            strengths=model.STRENGTHS,
+            max_examples=_fisher_rows(fragment, data),
+        )
+        yield {"strength": history.strength}
+
+
+def weighted(learner: "Learner", data: "Training", estimator: str) -> Stages:
+    model = learner.model()
+    for (x, y), weights in zip(
+        data.fragments, _importances(estimator, data, learner.seed), strict=True
+    ):
+        learner.fit(model, (x, y, weights))
+        yield {"effective_share": _effective_share(weights)}
+
+
+def weighted_as_cross_validated(
+    learner: "Learner", data: "Training", estimator: str, exponents: Sequence[float], folds: int
+) -> Stages:
+    import keras_shift as ks
+
+    spare, model = learner.model(role="trial"), learner.model()
+    for (x, y), weights in zip(
+        data.fragments, _importances(estimator, data, learner.seed), strict=True
+    ):
+        trial, exponent = _Trial(learner, spare), exponents[0]
+        if len(x) >= folds and np.ptp(weights):  # equal weights leave nothing to choose
+            exponent = ks.weighting.iwcv(
+                trial.restart,
+                exponents,
+                x,
+                y,
+                weights,
+                folds,
+                loss=learner.row_losses,
+                exponent=float,
+                random_state=learner.seed,
+            ).best
+            trial.restart()
+        weights = ks.weighting.flatten(weights, exponent).astype(np.float32)
+        learner.fit(model, (x, y, weights))
+        yield {"exponent": exponent, "effective_share": _effective_share(weights)}
+
+
+def dynamically_weighted(learner: "Learner", data: "Training", transform: str) -> Stages:
+    model = learner.model("DIWModel", transform=transform)
+    for fragment in data.fragments:
+        learner.fit(model, fragment, target_data=data.validation)
+        yield {"effective_share": _effective_share(model.row_weights)}
+
+
+class _Trial:
+    """What `iwcv` trains: the carried network, put back to where it was before each attempt."""
+
+    def __init__(self, learner: "Learner", model: Any) -> None:
+        self._learner, self._model = learner, model
+        self._start = learner.network.get_weights()
+        self.predict = learner.predict
+
+    def restart(self, _candidate: float | None = None) -> "_Trial":
+        self._learner.network.set_weights(self._start)
+        self._model.reset()
+        return self
+
+    def fit(self, x: np.ndarray, y: np.ndarray, sample_weight: np.ndarray) -> None:
+        self._learner.fit(self._model, (x, y, sample_weight.astype(np.float32)))
+
+
+@functools.lru_cache(maxsize=1)  # iw and iwcv come in turn, and start from the same weights
+def _importances(estimator: str, data: "Training", seed: int) -> list[np.ndarray]:
+    import keras_shift as ks
+
+    fresh = functools.partial(getattr(ks.weighting, estimator), random_state=seed)
+    target = data.validation[0]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ks.weighting.CollapsedWeightsWarning)
+        weights = [fresh().fit(x, target).weights_.astype(np.float32) for x, _ in data.fragments]
+    # The library words a collapse anew for each fit, and advises arguments that are no flags.
+    collapsed = (
+        f"{estimator}'s weights collapsed on some fragments, which hardly overlap the validation "
+        "data. Each run records the effective share of its rows."
+    )
+    for each in caught:
+        is_collapse = each.category is ks.weighting.CollapsedWeightsWarning
+        warnings.warn(collapsed if is_collapse else each.message, each.category, stacklevel=1)
+    return weights
+
+
+def _fisher_rows(fragment: "Rows", data: "Training") -> int | None:
+    """All of them, but as few as possible for the last fragment, whose Fisher nothing reads."""
+    return 1 if fragment is data.fragments[-1] else None
+
+
+def _effective_share(weights: np.ndarray) -> float:
+    return float(np.mean(weights) ** 2 / np.mean(np.square(weights)))
+
+
+@dataclass(frozen=True)
+class Method:
+    """A way to train through fragments.
+
+    Attributes:
+        train: The generator, called with a learner, the training data and `options`.
+        summary: A few words for `--help` and the report.
+        colour: Its colour in every figure.
+        options: Its own settings. They are part of a run's identity.
+        averaged: Whether its score is the mean over its stages, and not the last one's.
+        beside: A method that is trained in the same run, and always reported next to this one.
+    """
+
+    train: Callable[..., Stages]
+    summary: str
+    colour: str
+    options: dict[str, Any] = field(default_factory=dict)
+    averaged: bool = False
+    beside: str | None = None
+
+
+CEILING, CONTROL = "pooled", "sequential"
+
+METHODS = {
+    CEILING: Method(pooled, "all fragments at once: the ceiling", "#7f7f7f"),
+    "isolated": Method(isolated, "a new model for each fragment", "#8c564b", averaged=True),
+    CONTROL: Method(sequential, "one model carried through the fragments: the control", "#000000"),
+    "c3": Method(
+        penalised,
+        "a diagonal Fisher penalty of strength 0.1",
+        "#e69f00",
+        {"strength": 0.1, "structure": "diagonal"},
+    ),
+    "c3-trace": Method(
+        penalised,
+        "0.1 times the trace of the current Fisher, added to the loss",
+        "#d55e00",
+        {"strength": 0.0, "structure": "diagonal", "trace_strength": 0.1},
+    ),
+    "fisher": Method(
+        penalised_as_validated,
+        "the default Fisher penalty, with its strength chosen on validation data",
+        "#0072b2",
+        beside="fisher-1",
+    ),
+    "fisher-1": Method(
+        penalised,
+        "the default Fisher penalty at strength 1, which needs no validation data",
+        "#56b4e9",
+        {"strength": 1.0},
+    ),
+    "iw": Method(
+        weighted,
+        "rows weighted towards the validation data by a classifier",
+        "#009e73",
+        {"estimator": "ClassifierRatio"},
+    ),
+    "iwcv": Method(
+        weighted_as_cross_validated,
+        "iw, with its weights flattened as weighted cross-validation prefers",
+        "#9bb820",
+        {"estimator": "ClassifierRatio", "exponents": [0.0, 0.5, 1.0], "folds": 3},
+    ),
+    "kmm": Method(
+        weighted,
+        "rows weighted towards the validation data by kernel mean matching",
+        "#cc79a7",
+        {"estimator": "KMM"},
+    ),
+    "diw": Method(
+        dynamically_weighted,
+        "rows weighted at each step, to match the losses on validation data",
+        "#6a3d9a",
+        {"transform": "loss"},
+    ),
+}
+
+DEFAULT_METHODS = (CEILING, "isolated", CONTROL, "c3", "c3-trace", "fisher")
+
+
+def check_methods(names: Iterable[str]) -> None:
+    for name in names:
+        if name not in METHODS:
+            raise ValueError(
+                f"there is no method {name!r}.{did_you_mean(name, METHODS)} "
+                f"The methods are {', '.join(METHODS)}."
+            )

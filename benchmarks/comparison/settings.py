@@ -1,0 +1,119 @@
+"""What the methods of one comparison share, and the defaults that suit a dataset."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, get_args
+
+from ..datasets import Source
+
+Split = Literal["shifted", "random", "order", "column", "rotated", "permuted", "folds"]
+SPLITS = tuple(split for split in get_args(Split) if split != "folds")  # those of `ks.data`
+IMAGE_NETWORKS = ("lenet", "small_resnet", "vgg19", "resnet50", "densenet121")
+MOST_FRAGMENTS = 500  # a record holds a matrix of fragments × fragments
+
+_SMALL_TABLE = 2000  # rows
+_TRAINING_ROWS_SEEN = 100_000  # over all epochs: enough for a small dense network to settle
+_VALIDATION_ROWS = 100  # a small table gives up to 16% of its rows to come near this
+
+
+class Recipe(NamedTuple):
+    """The part of `Settings` that a learner needs."""
+
+    network: str
+    batch_normalization: bool
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    precision: str
+
+
+@dataclass(frozen=True)
+class Settings:
+    """One comparison's settings. They are stored with each run, and are part of its identity.
+
+    Attributes:
+        split: One of `SPLITS`, or `"folds"`: the training parts of a k-fold split, which overlap.
+        fragments: Their number.
+        rows: The size of a random subset of the dataset, or `None` for all of it.
+        test_rows: The same for the dataset's own test set.
+        corruption: The severity of generated corruptions, dealt out among the images; 0 for none.
+        validation_share: The share of each fragment that is held out for validation.
+        test_share: The same for testing; 0 where the dataset has its own test set.
+        network: One of `IMAGE_NETWORKS`, `"linear"`, or hidden widths such as `"100-100"`.
+        batch_normalization: Whether it has these layers. The larger image networks always do.
+        epochs: Passes over each fragment.
+        batch_size: The global batch size.
+        learning_rate: Adam's.
+        precision: A Keras dtype policy.
+    """
+
+    split: str
+    fragments: int
+    rows: int | None
+    test_rows: int | None
+    corruption: int
+    validation_share: float
+    test_share: float
+    network: str
+    batch_normalization: bool
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    precision: str
+
+    @classmethod
+    def suiting(cls, source: Source, **chosen: Any) -> "Settings":
+        """Take the settings in `chosen` that are not `None`, and pick the others for the data."""
+        dataset = source.dataset
+        chosen = {name: value for name, value in chosen.items() if value is not None}
+        rows = min(chosen.pop("rows", math.inf), len(dataset.x))
+        if dataset.is_image:
+            network, epochs = "lenet" if min(dataset.x.shape[1:3]) >= 16 else "100-100", 5
+        elif source.embedded:
+            network, epochs = "4", 100  # the C³ paper's network for these sets
+        else:
+            network = "32" if rows < _SMALL_TABLE else "100-100"
+            epochs = min(max(round(_TRAINING_ROWS_SEEN / (0.7 * rows)), 3), 50)
+        groups = 0 if dataset.groups is None else len(set(dataset.groups.tolist()))
+        split = chosen.get("split", "column" if groups else "shifted")
+        if groups and split == "column":
+            chosen.pop("fragments", None)
+        defaults = {
+            "split": split,
+            "fragments": groups if groups and split == "column" else 5,
+            "rows": rows if rows < len(dataset.x) else None,
+            "test_rows": None,
+            "corruption": 0,
+            "batch_normalization": False,
+            "validation_share": round(min(max(_VALIDATION_ROWS / rows, 0.06), 0.16), 2),
+            "test_share": 0.24 if dataset.x_test is None or dataset.y_test is None else 0,
+            "network": network,
+            "epochs": epochs,
+            "batch_size": 64 if dataset.is_image else 32,
+            "learning_rate": 1e-3,
+            "precision": "float32",
+        }
+        return cls(**defaults | chosen)
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(*(getattr(self, name) for name in Recipe._fields))
+
+
+def network_named(text: str) -> str:
+    """A network's name as `Settings` spells it."""
+    name = text.lower().replace(",", "-")
+    if name in ("linear", *IMAGE_NETWORKS) or re.fullmatch(r"[1-9][0-9]*(-[1-9][0-9]*)*", name):
+        return name
+    raise ValueError(
+        f"a network is hidden widths such as 100-100, or one of linear, "
+        f"{', '.join(IMAGE_NETWORKS)}; received {text!r}"
+    )
+
+
+def hidden_widths(network: str) -> tuple[int, ...] | None:
+    """The widths of a dense network's hidden layers, or `None` for an image network."""
+    if network in IMAGE_NETWORKS:
+        return None
+    return () if network == "linear" else tuple(map(int, network.split("-")))

@@ -1,1 +1,0 @@
-"""Training through a dataset's fragments with each method: the experiment behind `compare`."""

@@ -1,0 +1,1 @@
+"""The experiments that suites run: each kind, the suite files, and their reader."""

@@ -1,0 +1,174 @@
+"""The kind `batchwise`: C³'s tables, with the paper's figures and the missing control beside them.
+
+The paper's score is the mean of the test accuracies after each fragment, so that is used here.
+"""
+
+import dataclasses
+import functools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...comparison.methods import CONTROL, METHODS, check_methods
+from ...comparison.outcomes import Comparison, differences
+from ...comparison.runs import columns
+from ...comparison.settings import Split
+from ...execution import Job
+from ...records import Record
+from ...report.blocks import Block, Figure, Section, Table
+from .. import printed
+from ..context import Context
+from . import entry as base
+
+__all__ = ["Entry", "columns", "jobs", "sections"]
+
+_SHOWN_FRAGMENTS = 6  # as in the paper
+_ROUNDING = 0.15  # three figures, each rounded to one decimal
+_STEPS = ((CONTROL, "isolated"), ("c3", CONTROL), ("c3-trace", CONTROL))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry(base.Entry):
+    """`whole_dataset` names the methods that also train on all rows as one fragment."""
+
+    splits: tuple[Split, ...] = ("random",)
+    whole_dataset: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_methods(self.whole_dataset or ())
+
+
+def jobs(entry: Entry, dataset: str, context: Context) -> list[Job]:
+    found = list(base.jobs(entry, dataset, context))
+    if entry.whole_dataset:
+        whole = dataclasses.replace(entry, fragments=(1,), methods=entry.whole_dataset)
+        found += base.jobs(whole, dataset, context)
+    return sorted(found, key=lambda job: job.run.seed)
+
+
+def sections(records: Sequence[Record]) -> list[Section]:
+    series = Comparison.series_in(records)
+    found = [Section("Gain over fragments", list(_gain_blocks(series)))]
+    found.append(Section("Whole datasets", list(_whole_blocks(series))))
+    for title, comparisons in series.items():
+        tables = [_by_fragment(each) for each in comparisons if each.fragments > 1]
+        found.append(Section(title, tables, comparisons[0].run.dataset))
+    return [section for section in found if section.blocks]
+
+
+def _printed(comparison: Comparison) -> dict[str, Any]:
+    """The paper's figures for this dataset, if it has any and the comparison is of its kind."""
+    settings = comparison.run.settings
+    if settings["corruption"] or settings["split"] != "random":
+        return {}
+    return printed.figures("c3").get(comparison.run.dataset, {})
+
+
+def _printed_row(comparison: Comparison, table: str) -> dict[str, Any] | None:
+    return _printed(comparison).get(table, {}).get(str(comparison.fragments))
+
+
+def _gain_blocks(series: dict[str, list[Comparison]]) -> Iterator[Block]:
+    cut = [(title, each) for title, found in series.items() for each in found if each.fragments > 1]
+    if not cut:
+        return
+    header = ["dataset", "fragments", "printed CV", "printed C³", "printed gain", "isolated"]
+    header += [CONTROL, *(f"{a} − {b}" for a, b in _STEPS), "seeds"]
+    yield Table(
+        header,
+        [
+            [title, str(each.fragments), *_printed_cells(each), *_our_cells(each)]
+            for title, each in cut
+        ],
+        "Test accuracy (%), as a mean over the fragments; ± is one standard error over seeds, and "
+        f"differences are paired. {CONTROL} − isolated is what carrying the model gives with no "
+        "penalty, and the next two are what each reading of the penalty adds. A star marks a "
+        "printed gain that is not the difference of the printed means.",
+    )
+    points: dict[str, dict[str, dict[int, Any]]] = defaultdict(lambda: defaultdict(dict))
+    for title, each in cut:
+        for method, baseline in _STEPS:
+            if gain := differences(each.means(method), each.means(baseline)):
+                points[title][method][each.fragments] = gain
+        if row := _printed_row(each, "c3"):
+            points[title]["printed"][each.fragments] = row["gain"]
+    if points:
+        yield Figure(
+            "gain",
+            "The paper's gain, and ours in its two parts. Bars are one standard error over seeds.",
+            functools.partial(_draw, points),
+        )
+
+
+def _draw(points: dict[str, Any]) -> Any:
+    from .figures import parts_of_the_gain
+
+    return parts_of_the_gain(points, {a: f"{a} − {b}" for a, b in _STEPS})
+
+
+def _printed_cells(comparison: Comparison) -> list[str]:
+    cv, c3 = _printed_row(comparison, "cv"), _printed_row(comparison, "c3")
+    if not (cv and c3):
+        return [""] * 3
+    star = "*" * (abs(c3["mean"] - cv["mean"] - c3["gain"]) > _ROUNDING)
+    return [f"{cv['mean']:.1f}", f"{c3['mean']:.1f}", f"{c3['gain']:+.1f}{star}"]
+
+
+def _our_cells(comparison: Comparison) -> list[str]:
+    means, show = comparison.means, comparison.metric.show_estimate
+    return [
+        *(show(differences(means(method))) for method in ("isolated", CONTROL)),
+        *(show(differences(means(a), means(b)), "+") for a, b in _STEPS),
+        comparison.seeds,
+    ]
+
+
+def _whole_blocks(series: dict[str, list[Comparison]]) -> Iterator[Block]:
+    whole = {t: each for t, found in series.items() for each in found if each.fragments == 1}
+    others = [m for m in METHODS if any(m in each.gains for each in whole.values())]
+    rows = []
+    for title, each in whole.items():
+        paper, show = _printed(each).get("whole"), each.metric.show_estimate
+        rows.append(
+            [
+                title,
+                *([f"{paper['cv']:.1f}", f"{paper['c3']:.1f}"] if paper else ["", ""]),
+                show(differences(each.means(CONTROL))),
+                *(show(each.gains.get(method), "+") for method in others),
+                each.seeds,
+            ]
+        )
+    if rows:
+        yield Table(
+            ["dataset", "printed CV", "printed C³", "plain training", *others, "seeds"],
+            rows,
+            "Test accuracy (%) after training on all rows at once, and each method's paired "
+            "difference from it. c3 has no earlier fragment here, and so is plain training.",
+        )
+
+
+def _by_fragment(comparison: Comparison) -> Table:
+    shown, factor = min(comparison.fragments, _SHOWN_FRAGMENTS), comparison.metric.factor
+    rows = {}
+    for label, table in (("printed CV", "cv"), ("printed C³", "c3")):
+        if row := _printed_row(comparison, table):
+            rows[label] = row["batches"], row["mean"], row["variance"]
+    for method in comparison.outcomes:
+        curves = comparison.values(method, "curve") * factor
+        if curves.shape[1] == comparison.fragments:
+            curve = curves.mean(axis=0)
+            rows[method] = curve[:shown], np.mean(curve), np.var(curve)
+    return Table(
+        [f"{comparison.fragments} fragments", *map(str, range(1, shown + 1)), "mean", "variance"],
+        [
+            [label, *(f"{value:.1f}" for value in first), f"{mean:.1f}", f"{variance:.2f}"]
+            for label, (first, mean, variance) in rows.items()
+        ],
+        f"Test accuracy (%) after each of the first {shown} fragments, as a mean over seeds. Our "
+        "mean and variance are over all the fragments.",
+        essential=False,
+    )

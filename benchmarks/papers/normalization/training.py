@@ -1,0 +1,137 @@
+"""Training a network in one variant, at most once. Importing this file imports TensorFlow."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import keras_shift as ks
+
+from ...hardware import Hardware, precision
+from ..cache import ModelCache
+from .recipes import Recipe
+from .tasks import ImageTask, SensorTask
+from .variants import VARIANTS, Name
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """Trains `ks.networks.<network>(..., **options)` on a task, or finds it in the cache."""
+
+    task: ImageTask | SensorTask
+    network: str
+    cache: ModelCache
+    policy: str = "float32"
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def trained(
+        self, variant: Name, seed: int, hardware: Hardware
+    ) -> tuple[keras.Model, list[float]]:
+        """The trained network, on one device, and its validation accuracy after each epoch.
+
+        Batch statistics are validated as fixed ones, whether or not `variant` adapts them.
+        """
+        trained_as = VARIANTS[variant].trained_as
+        key = {
+            "data": self.task.checksum,
+            "turn": getattr(self.task, "turn", None),
+            "network": self.network,
+            "normalization": trained_as,
+            "recipe": dataclasses.asdict(self.task.recipe),
+            "precision": self.policy,
+            "seed": seed,
+            **self.options,
+        }
+        if hardware.strategy.num_replicas_in_sync > 1:  # BatchNormalization is not synchronised
+            key["replicas"] = hardware.strategy.num_replicas_in_sync
+        network = self._built(variant)
+
+        def train() -> dict[str, Any]:
+            keras.utils.set_random_seed(seed)
+            with hardware.strategy.scope():
+                model = ks.DistributedModel(self._built(trained_as))
+                curve = self._fit(model, seed, hardware)
+            network.set_weights(model.network.get_weights())
+            return {"curve": np.round(curve, 4)}
+
+        curve = self.cache.trained(network, key, train, hardware)["curve"]
+        keras.utils.set_random_seed(seed)  # what follows is then the same with or without the cache
+        return network, curve
+
+    def _built(self, variant: str) -> keras.Model:
+        task, build = self.task, getattr(ks.networks, self.network)
+        options = {"normalization": variant, "width": task.recipe.width, **self.options}
+        with precision(self.policy):
+            return build(task.shape, task.classes, **options)
+
+    def _fit(self, model: keras.Model, seed: int, hardware: Hardware) -> list[float]:
+        recipe, batches = self.task.recipe, self.task.training_batches(seed)
+        rate, callbacks = schedule(recipe, len(batches))
+        model.compile(
+            keras.optimizers.Adam(rate, weight_decay=recipe.weight_decay or None),
+            keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+            weighted_metrics=["accuracy"],
+            jit_compile=False if hardware.is_one_cpu else "auto",
+        )
+        history = model.fit(
+            batches,
+            validation_data=self.task.validation_batches(),
+            epochs=recipe.epochs,
+            callbacks=callbacks,
+            verbose=0,
+        )
+        return history.history["val_accuracy"]
+
+
+def schedule(recipe: Recipe, steps_per_epoch: int) -> tuple[Any, list[keras.callbacks.Callback]]:
+    """The optimizer's learning rate, and the callbacks that go with it."""
+    rate, steps = recipe.learning_rate, steps_per_epoch * recipe.epochs
+    schedules = keras.optimizers.schedules
+    if recipe.schedule == "cycle":
+        warmup = math.ceil(steps / 5)
+        fall = max(steps - warmup, 1)
+        return schedules.CosineDecay(rate / 25, fall, warmup_target=rate, warmup_steps=warmup), []
+
+    def keep_best(patience: int) -> keras.callbacks.Callback:
+        return keras.callbacks.EarlyStopping(
+            "val_accuracy", patience=patience, mode="max", restore_best_weights=True
+        )
+
+    if recipe.schedule == "step":
+        last_fast_step = round(0.7 * recipe.epochs) * steps_per_epoch - 1
+        stepped = schedules.PiecewiseConstantDecay([last_fast_step], [rate, rate / 10])
+        return stepped, [keep_best(recipe.epochs)]
+    slower = keras.callbacks.ReduceLROnPlateau("val_accuracy", 0.1, patience=10, mode="max")
+    return rate, [slower, keep_best(25)]
+
+
+class Predictor:
+    """A network's logits, from one trace, and without `predict`'s cost for each batch."""
+
+    def __init__(self, network: keras.Model) -> None:
+        self._forward = tf.function(
+            lambda x: network(x, training=False),
+            input_signature=[tf.TensorSpec(network.input_shape)],
+            autograph=False,
+        )
+
+    def __call__(
+        self, x: np.ndarray, batch_size: int = 128, groups: Any = None, shuffle: bool = False
+    ) -> np.ndarray:
+        """Logits in the order of `x`. No batch mixes `groups`, or exceeds `batch_size`.
+
+        A group's batches are of nearly equal size: a last one of a row or two would have no usable
+        statistics.
+        """
+        order = np.random.default_rng(0).permutation(len(x)) if shuffle else np.arange(len(x))
+        groups = np.zeros(len(x)) if groups is None else np.asarray(groups)
+        batches = []
+        for group in np.unique(groups):
+            rows = order[groups[order] == group]
+            batches += np.array_split(rows, math.ceil(len(rows) / batch_size))
+        logits = np.concatenate([self._forward(x[rows]).numpy() for rows in batches])
+        return logits[np.argsort(np.concatenate(batches))]
