@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from ..arguments import check_count
 from . import inventory, samples
-from .measuring import MEMORY_LIMIT, Estimator, on_one_device
+from .measuring import MEMORY_LIMIT, Measurer, on_one_device
 
 PRIOR_SIZE = 64
 
@@ -56,10 +56,10 @@ def predict_by_group(
     members = rows_by_group(groups, samples.rows(x))
 
     def predict() -> Any:
-        estimator = Estimator(network, prior_size, memory_limit)
-        estimator.prepare(x)
-        inventory.require_some(estimator.used, network)
-        return predict_groups(estimator, x, members, batch_size, seed)
+        measurer = Measurer(network, prior_size, memory_limit)
+        measurer.prepare(x)
+        inventory.require_some(measurer.used, network)
+        return predict_groups(measurer, x, members, batch_size, seed)
 
     return on_one_device(predict)
 
@@ -88,17 +88,17 @@ def rows_by_group(groups: Any, rows: int) -> dict[Any, np.ndarray]:
 
 
 def predict_groups(
-    estimator: Estimator,
+    measurer: Measurer,
     x: samples.Arrays,
     members: dict[Any, np.ndarray],
     batch_size: int,
     seed: int,
 ) -> Any:
-    """The estimator's outputs on all rows of `x`, each group under its own statistics."""
+    """The measurer's outputs on all rows of `x`, each group under its own statistics."""
     results: list[np.ndarray] = []
     for label, group in members.items():
         try:
-            for index, outputs in _predict_group(estimator, x, group, batch_size, seed):
+            for index, outputs in _predict_group(measurer, x, group, batch_size, seed):
                 parts = [part.numpy() for part in tf.nest.flatten(outputs)]
                 results = results or [_room_for(part, index, samples.rows(x)) for part in parts]
                 for result, part in zip(results, parts, strict=True):
@@ -109,15 +109,15 @@ def predict_groups(
 
 
 def _predict_group(
-    estimator: Estimator, x: samples.Arrays, group: np.ndarray, batch_size: int, seed: int
+    measurer: Measurer, x: samples.Arrays, group: np.ndarray, batch_size: int, seed: int
 ) -> Iterator[tuple[np.ndarray, Any]]:
-    if len(group) <= estimator.capacity:
-        yield group, estimator.estimate(samples.take(x, group), len(group))[0]
+    if len(group) <= measurer.capacity:
+        yield group, measurer.estimate(samples.take(x, group), len(group))[0]
         return
-    batches = list(samples.slices(group, min(batch_size, estimator.capacity)))
-    statistics = estimator.estimate_stream((samples.take(x, index) for index in batches), seed)
+    batches = list(samples.slices(group, min(batch_size, measurer.capacity)))
+    statistics = measurer.estimate_stream((samples.take(x, index) for index in batches), seed)
     for index in batches:
-        yield index, estimator.predict(samples.take(x, index), statistics)
+        yield index, measurer.predict(samples.take(x, index), statistics)
 
 
 def _room_for(part: np.ndarray, index: np.ndarray, rows: int) -> np.ndarray:

@@ -10,7 +10,7 @@ from ..arguments import check_count
 from ..compat import copying
 from ..layers import AdaptiveNormalization
 from . import inventory, rebuilding, samples, tent
-from .measuring import MEMORY_LIMIT, Estimator, on_one_device
+from .measuring import MEMORY_LIMIT, Measurer, on_one_device
 
 
 def calibrate(
@@ -70,13 +70,13 @@ def calibrate(
 
     def estimate() -> dict[int, dict[str, np.ndarray]]:
         first, batches = samples.first_and_all(x, batch_size)
-        estimator = Estimator(network, prior_size, memory_limit)
-        estimator.prepare(first)
-        inventory.require_some(estimator.used, network)
-        sample, examples = estimator.sample(batches, seed)
+        measurer = Measurer(network, prior_size, memory_limit)
+        measurer.prepare(first)
+        inventory.require_some(measurer.used, network)
+        sample, examples = measurer.sample(batches, seed)
         if tent_epochs:
             tent.minimise_entropy(
-                estimator,
+                measurer,
                 sample,
                 examples,
                 epochs=tent_epochs,
@@ -85,9 +85,9 @@ def calibrate(
                 seed=seed,
             )
         return {
-            index: {weight.name: weight.numpy() for weight in estimator.layers[index].weights}
+            index: {weight.name: weight.numpy() for weight in measurer.layers[index].weights}
             | {"moving_mean": np.ravel(mean), "moving_variance": np.ravel(variance)}
-            for index, (mean, variance) in estimator.estimate(sample, examples)[1].items()
+            for index, (mean, variance) in measurer.estimate(sample, examples)[1].items()
         }
 
     weights = on_one_device(estimate)

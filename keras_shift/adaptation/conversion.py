@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 from keras.layers import Layer
 
-from ..compat import copying
+from ..compat import copying, internals
 from ..layers import AdaptiveNormalization
 from ..layers.channel_statistics import checked_prior_size
 from . import inventory, rebuilding
@@ -69,7 +69,7 @@ def _runs_foreign_code(network: keras.Model) -> bool:
     return any(
         isinstance(layer, keras.layers.Lambda | keras.layers.TFSMLayer)
         or type(layer).__module__.partition(".")[0] not in ("keras", "keras_shift")
-        for layer in copying.within(network)
+        for layer in internals.all_layers(network)
     )
 
 
@@ -96,7 +96,7 @@ def _possible_inputs(model: keras.Model) -> list[Any]:
     """Specs of the model's inputs. A subclassed model records their shapes but not their dtypes."""
     if isinstance(model, keras.Function):
         return [keras.tree.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), model.input)]
-    shapes = (model.get_build_config() or {}).get("input_shape")
+    shapes = copying.built_shape(model)
     if shapes is None:
         return []
     return [

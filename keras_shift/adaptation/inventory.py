@@ -8,12 +8,11 @@ from keras.layers import BatchNormalization, Layer
 
 from ..compat.copying import Copier
 from ..layers import AdaptiveNormalization
+from ..models.distributed_model import DistributedModel
 
 
 def network_of(model: Any) -> keras.Model:
     """The built network that `model` is, or that it wraps if it is a `FisherModel` or the like."""
-    from ..models.distributed_model import DistributedModel
-
     while isinstance(model, DistributedModel):
         model = model.network
     if not isinstance(model, keras.Model):

@@ -16,6 +16,7 @@ from keras.layers import Layer
 
 from ..arguments import check_count
 from ..compat import copying
+from ..compat.interception import intercepted
 from ..layers import channel_statistics
 from ..layers.channel_statistics import Moments, Tensor
 from . import inventory, samples
@@ -26,12 +27,12 @@ MEMORY_LIMIT = 2**30
 _FEW_ROWS = 64
 
 Statistics = dict[int, Moments]
-"""Moments by the index of their layer in `Estimator.layers`."""
+"""Moments by the index of their layer in `Measurer.layers`."""
 
 T = TypeVar("T")
 
 
-class Estimator:
+class Measurer:
     """A private copy of a network, in which layers measure their inputs before normalizing them.
 
     The whole sample is one batch, so each layer sees features that the earlier ones have already
@@ -54,10 +55,13 @@ class Estimator:
         self.layers = inventory.batch_layers(self._copier)
         self._graphs: dict[frozenset[int], Any] = {}
         self.all_layers = [layer for _, layer in self._copier.pairs(Layer)]
-        for layer in self.all_layers:
-            _run_as_at_inference(layer)
+        self._calls = {layer: copying.call_at_inference(layer) for layer in self.all_layers}
         for index, layer in enumerate(self.layers):
-            layer.call = functools.partial(self._normalize, index)
+            self._calls[layer] = functools.partial(self._normalize, index)
+
+    def wrap_call(self, layer: Layer, wrapper: Callable[..., Any]) -> None:
+        """In every trace, run `wrapper(call, *arguments)` in place of the layer's `call`."""
+        self._calls[layer] = functools.partial(wrapper, self._calls[layer])
 
     def prepare(self, example: samples.Arrays) -> None:
         """Trace the network for inputs like `example`, and learn how many rows fit in one pass."""
@@ -90,7 +94,8 @@ class Estimator:
         self._measured: dict[int, list[tuple[Moments, Tensor]]] = collections.defaultdict(list)
         self._graph = tf.compat.v1.get_default_graph()
         self._enclosed: list[str] = []
-        outputs = self.network(x, training=False)
+        with intercepted(list(self._calls.items())):
+            outputs = self.network(x, training=False)
         if self._enclosed:
             raise ValueError(
                 f"Cannot reach the inputs of layer '{self._enclosed[0]}': it runs inside a loop, "
@@ -189,22 +194,6 @@ def on_one_device(work: Callable[[], T]) -> T:
         return work()
     with concurrent.futures.ThreadPoolExecutor(1) as executor:
         return executor.submit(work).result()
-
-
-def _run_as_at_inference(layer: Layer) -> None:
-    """Overrule a `training=True` fixed in the model's code, and inline a `tf.function`."""
-    call = layer.call
-    if isinstance(call, tf.types.experimental.PolymorphicFunction):
-        call = layer.call = functools.partial(type(layer).call.python_function, layer)
-    if "training" in layer.call_signature_parameters:
-        position = layer.call_signature_parameters.index("training")
-
-        def at_inference(*args: Any, **kwargs: Any) -> Any:
-            if len(args) > position:
-                return call(*args[:position], False, *args[position + 1 :], **kwargs)
-            return call(*args, **{**kwargs, "training": False})
-
-        layer.call = at_inference
 
 
 def total(per_row: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ import keras
 from keras.layers import BatchNormalization, Layer
 
 from .. import versions
-from ..compat import copying
+from ..compat import copying, internals
 from ..layers import AdaptiveNormalization
 
 _register = keras.saving.register_keras_serializable(package="keras_shift", name="Converted")
@@ -28,7 +28,7 @@ class _Converted:
             "module": original.__module__,
             "class_name": original.__name__,
             "registered_name": keras.saving.get_registered_name(original),
-            "config": _own_config(self, original),
+            "config": copying.config_as(self, original),
         }
         normalizations = [
             inner.get_config() if isinstance(inner, AdaptiveNormalization) else None
@@ -56,13 +56,6 @@ class _Converted:
         return converted
 
 
-def _own_config(layer: Layer, original: type) -> dict[str, Any]:
-    # Keras derives a config from the constructor's arguments unless `get_config` is overridden.
-    view: Layer = object.__new__(original)
-    vars(view).update(vars(layer))
-    return view.get_config()
-
-
 def _build(layer: Layer, build_config: dict[str, Any]) -> None:
     """Build `layer` now, by a call if possible, which also builds the layers inside it."""
     try:
@@ -74,7 +67,7 @@ def _build(layer: Layer, build_config: dict[str, Any]) -> None:
 
 def _normalizations(layer: Layer) -> list[Layer]:
     kinds = (BatchNormalization, AdaptiveNormalization)
-    return [inner for inner in copying.within(layer) if isinstance(inner, kinds)]
+    return [inner for inner in internals.all_layers(layer) if isinstance(inner, kinds)]
 
 
 @functools.cache
@@ -88,17 +81,17 @@ def keep_converted(layer: Layer) -> None:
         for inner in layer.layers:
             keep_converted(inner)
     elif not isinstance(layer, _Converted) and any(
-        isinstance(inner, AdaptiveNormalization) for inner in copying.within(layer)[1:]
+        isinstance(inner, AdaptiveNormalization) for inner in internals.all_layers(layer)[1:]
     ):
         original: type = type(layer)
-        object.__setattr__(layer, "__class__", _converted_class(original))
+        copying.change_class(layer, _converted_class(original))
 
 
 def in_place_of(old: Layer, new: AdaptiveNormalization) -> AdaptiveNormalization:
     """Build `new` for the inputs of the normalization layer `old`, and give it those weights."""
     frozen, new.trainable = not new.trainable, True
     if old.built:
-        new.build(old.get_build_config()["input_shape"])
+        new.build(copying.built_shape(old))
         for weight in new.weights:
             weight.assign(getattr(old, weight.name).numpy())
     new.trainable = not frozen

@@ -7,9 +7,10 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
+from ..compat import internals
 from ..layers.channel_statistics import Tensor, widened
 from . import samples
-from .measuring import Estimator
+from .measuring import Measurer
 
 _REGRESSION_LOSSES = (
     "mse",
@@ -38,7 +39,7 @@ def require_classifier(model: keras.Model) -> None:
 
 
 def minimise_entropy(
-    estimator: Estimator,
+    measurer: Measurer,
     x: samples.Arrays,
     examples: int,
     *,
@@ -47,8 +48,8 @@ def minimise_entropy(
     learning_rate: float,
     seed: int,
 ) -> None:
-    """Take Adam steps on the estimator's network, each under the statistics of its own batch."""
-    layers = [estimator.layers[index] for index in estimator.used]
+    """Take Adam steps on the measurer's network, each under the statistics of its own batch."""
+    layers = [measurer.layers[index] for index in measurer.used]
     for layer in layers:
         layer.trainable = True
     weights = [w for layer in layers for w in (layer.gamma, layer.beta) if w is not None]
@@ -57,17 +58,17 @@ def minimise_entropy(
             "Tent tunes the scales and offsets of the normalization layers, and these have none. "
             "Leave `tent_epochs` at 0."
         )
-    kind = _kind_of(estimator.estimate(samples.take(x, slice(batch_size)), examples)[0])
+    kind = _kind_of(measurer.estimate(samples.take(x, slice(batch_size)), examples)[0])
     optimizer = keras.optimizers.Adam(learning_rate, epsilon=1e-8 * _LOSS_SCALE)
     optimizer.build(weights)
-    share = estimator.share(examples)
+    share = measurer.share(examples)
 
-    @tf.function(input_signature=[estimator.spec], autograph=False)
+    @tf.function(input_signature=[measurer.spec], autograph=False)
     def step(batch: Any) -> None:
         values = [weight.value for weight in weights]
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(values)
-            (outputs,) = tf.nest.flatten(estimator.forward(batch, share, {}))
+            (outputs,) = tf.nest.flatten(measurer.forward(batch, share, {}))
             loss = _LOSS_SCALE * _mean_entropy(outputs, *kind)
         optimizer.apply(tape.gradient(loss, values, unconnected_gradients="zero"), weights)
 
@@ -97,7 +98,7 @@ def _kind_of(outputs: Any) -> tuple[bool, bool]:
 
 
 def _mean_entropy(outputs: Tensor, logits: bool, binary: bool) -> Tensor:
-    mask = getattr(outputs, "_keras_mask", None)
+    mask = internals.mask_of(outputs)
     p = widened(outputs)
     if binary:
         p = ops.sigmoid(p) if logits else p

@@ -2,8 +2,8 @@
 
 `clone_model` cannot do this: it refuses subclassed models, does not look inside custom layers, and
 needs every layer to have a `get_config`. So layers are copied attribute by attribute, as
-`copy.deepcopy` would, and graphs are run again on the copies. This is the one file of the package
-`adaptation` that uses Keras's private names.
+`copy.deepcopy` would, and graphs are run again on the copies. `test_copying.py` pins what this
+relies on in Keras.
 """
 
 import collections
@@ -187,9 +187,39 @@ def _contents(cell: types.CellType) -> Any:
         return None
 
 
-def within(layer: Layer) -> list[Layer]:
-    """`layer` and every layer that Keras tracks inside it, at any depth."""
-    return layer._flatten_layers()
+def change_class(layer: Layer, subclass: type) -> None:
+    """Make `layer` an instance of `subclass`, in place and unseen by Keras's attribute tracking."""
+    object.__setattr__(layer, "__class__", subclass)
+
+
+def config_as(layer: Layer, base: type) -> dict[str, Any]:
+    """The config that `layer` would have as a plain instance of its base class `base`."""
+    # Keras derives a config from the constructor's arguments unless `get_config` is overridden.
+    view: Layer = object.__new__(base)
+    vars(view).update(vars(layer))
+    return view.get_config()
+
+
+def built_shape(layer: Layer) -> Any:
+    """The shape of the inputs that `layer` was built for, or `None` if Keras did not record it."""
+    return (layer.get_build_config() or {}).get("input_shape")
+
+
+def call_at_inference(layer: Layer) -> Callable[..., Any]:
+    """The layer's `call` as plain Python, and with `training=False` whatever its caller passes."""
+    call = layer.call
+    if isinstance(call, tf.types.experimental.PolymorphicFunction):
+        call = functools.partial(type(layer).call.python_function, layer)
+    if "training" not in layer.call_signature_parameters:
+        return call
+    position = layer.call_signature_parameters.index("training")
+
+    def at_inference(*args: Any, **kwargs: Any) -> Any:
+        if len(args) > position:
+            return call(*args[:position], False, *args[position + 1 :], **kwargs)
+        return call(*args, **{**kwargs, "training": False})
+
+    return at_inference
 
 
 def is_graph(layer: Layer) -> bool:

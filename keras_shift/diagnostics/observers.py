@@ -9,8 +9,8 @@ import keras
 from keras import layers, ops
 
 from ..adaptation import inventory
-from ..adaptation.measuring import Estimator, Statistics, pooled, total
-from ..compat import copying
+from ..adaptation.measuring import Measurer, Statistics, pooled, total
+from ..compat import internals
 from ..layers import AdaptiveNormalization, channel_statistics
 from ..layers.channel_statistics import Tensor
 
@@ -29,7 +29,7 @@ def resolve_adaptation(
     """Fill in the options left at `None` with what the network's own layers do at inference."""
     adapting = [
         layer
-        for layer in copying.within(network)
+        for layer in internals.all_layers(network)
         if inventory.has_batch_statistics(layer) and getattr(layer, "adaptive", False)
     ]
     if prior_size is None:
@@ -37,14 +37,14 @@ def resolve_adaptation(
     return (bool(adapting) if adaptive is None else adaptive), prior_size
 
 
-class NormalizedMoments(Estimator):
+class NormalizedMoments(Measurer):
     """Outputs, for each normalization layer, the moments and count of its normalized features."""
 
     def __init__(self, network: keras.Model, prior_size: float) -> None:
         super().__init__(network, prior_size)
         self.observed = [layer for layer in self.all_layers if isinstance(layer, _NORMALIZATIONS)]
         for index, layer in enumerate(self.observed):
-            layer.call = functools.partial(self._observe, index, layer.call)  # type: ignore[method-assign]
+            self.wrap_call(layer, functools.partial(self._observe, index))
 
     def forward(self, x: Any, share: Tensor, held: Statistics) -> Any:
         self._seen: dict[int, list] = collections.defaultdict(list)
@@ -64,7 +64,7 @@ class NormalizedMoments(Estimator):
         self._measured = measured
 
         axis = layer.axis if isinstance(layer.axis, int) else layer.axis[-1]
-        mask = options.get("mask", getattr(inputs, "_keras_mask", None))
+        mask = options.get("mask", internals.mask_of(inputs))
         mask = channel_statistics.aligned_mask(mask, normalized, axis)
         self._seen[index].append(
             channel_statistics.measure(normalized, mask, axis, centred=True, pool=total)
@@ -72,7 +72,7 @@ class NormalizedMoments(Estimator):
         return call(inputs, **options)
 
 
-class Features(Estimator):
+class Features(Measurer):
     """Outputs the features of the layer called `name`, or those that the last kernel multiplies."""
 
     def __init__(self, network: keras.Model, prior_size: float, name: str | None) -> None:
@@ -80,7 +80,7 @@ class Features(Estimator):
         self._name = name
         for layer in self.all_layers:
             if layer.name == name or (name is None and hasattr(layer, "kernel")):
-                layer.call = functools.partial(self._observe, layer.call)
+                self.wrap_call(layer, self._observe)
 
     def forward(self, x: Any, share: Tensor, held: Statistics) -> Any:
         self._features = None

@@ -9,7 +9,7 @@ import tensorflow as tf
 from keras import layers
 
 import keras_shift as ks
-from keras_shift.adaptation.measuring import Estimator
+from keras_shift.adaptation.measuring import Measurer
 
 
 def one_layer(*shape, **options):
@@ -81,9 +81,9 @@ def test_memory_stays_bounded_on_a_long_stream():
 
 def test_the_rows_of_a_pass_allow_for_the_widest_layer():
     steps = [layers.BatchNormalization(), layers.Dense(1000), layers.Dense(1)]
-    estimator = Estimator(keras.Sequential([keras.Input((2,)), *steps]), 0, memory_limit=4_000_000)
-    estimator.prepare(np.zeros((1, 2)))
-    assert 250 <= estimator.capacity <= 1000
+    measurer = Measurer(keras.Sequential([keras.Input((2,)), *steps]), 0, memory_limit=4_000_000)
+    measurer.prepare(np.zeros((1, 2)))
+    assert 250 <= measurer.capacity <= 1000
 
 
 def test_a_reshape_of_unknown_length_does_not_hide_the_size_of_the_features():
@@ -94,9 +94,9 @@ def test_a_reshape_of_unknown_length_does_not_hide_the_size_of_the_features():
         layers.BatchNormalization(),
     ]
     network = keras.Sequential([keras.Input((None, 2)), *steps])
-    estimator = Estimator(network, 0, memory_limit=4_000_000)
-    estimator.prepare(np.zeros((1, 50, 2)))
-    assert 200 <= estimator.capacity <= 500  # two to five copies of 4,000 bytes a row
+    measurer = Measurer(network, 0, memory_limit=4_000_000)
+    measurer.prepare(np.zeros((1, 50, 2)))
+    assert 200 <= measurer.capacity <= 500  # two to five copies of 4,000 bytes a row
 
 
 def test_a_small_subsample_is_reported(x, recwarn):
