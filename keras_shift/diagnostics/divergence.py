@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .fragment_samples import Fragments, read
+from .fragment_inputs import FragmentInputs, read
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -41,7 +41,7 @@ def kl_matrix(fragments: Iterable[Any]) -> np.ndarray:
     return divergences(read(fragments)[0])
 
 
-def divergences(fragments: Fragments) -> np.ndarray:
+def divergences(fragments: FragmentInputs) -> np.ndarray:
     """`kl_matrix`, for fragments that have been read."""
     count, mean, variance = np.stack(
         [_moments(fragments, i) for i in range(len(fragments.sizes))], axis=1
@@ -62,7 +62,7 @@ def divergences(fragments: Fragments) -> np.ndarray:
     return np.maximum(matrix, 0)
 
 
-def _moments(fragments: Fragments, index: int) -> np.ndarray:
+def _moments(fragments: FragmentInputs, index: int) -> np.ndarray:
     """Each feature's count, mean and variance, in one pass and bounded memory."""
     count, total, squares = np.zeros((3, len(fragments.feature_names)))
     origin = np.full_like(count, np.nan)  # a value of the feature, so that a constant gives 0

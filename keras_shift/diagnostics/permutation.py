@@ -9,7 +9,7 @@ from scipy import sparse
 
 from ..weighting.base import generator, is_count, require_number
 from ..weighting.kernel import Basis, median_gamma, subsample
-from .fragment_samples import Fragments
+from .fragment_inputs import FragmentInputs
 
 _LANDMARKS = 96
 _BANDWIDTHS = (1, 5)  # multiples of the median heuristic's γ
@@ -80,7 +80,7 @@ def shift_test(
         >>> result.p_value, result.features[0].name
         (0.001, 'pulse')
     """
-    fragments = Fragments({"x_a": x_a, "x_b": x_b}, feature_names)
+    fragments = FragmentInputs({"x_a": x_a, "x_b": x_b}, feature_names)
     return Pool(fragments, permutations, max_rows, generator(random_state)).test()
 
 
@@ -88,7 +88,7 @@ class Pool:
     """The rows of all fragments as scores, whose sums by fragment are the test statistics."""
 
     def __init__(
-        self, fragments: Fragments, permutations: int, max_rows: int, rng: np.random.Generator
+        self, fragments: FragmentInputs, permutations: int, max_rows: int, rng: np.random.Generator
     ) -> None:
         require_number("permutations", permutations, "a positive integer", is_count)
         require_number("max_rows", max_rows, "a positive integer", is_count)

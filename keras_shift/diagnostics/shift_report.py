@@ -9,7 +9,7 @@ from scipy import stats
 
 from ..weighting.base import generator, require_number
 from .divergence import divergences
-from .fragment_samples import read
+from .fragment_inputs import read
 from .permutation import Pool, ShiftTest, p_value
 
 

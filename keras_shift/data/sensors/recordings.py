@@ -94,7 +94,7 @@ class Recordings:
         *,
         subjects: Sequence[Any] | None = None,
         keep_unlabelled: bool = False,
-    ) -> Windows:
+    ) -> Windows["Recordings"]:
         """Cuts each recording into windows, and leaves out a tail that fills none.
 
         The signal is not standardised: `split_by_subject` does that.

@@ -2,18 +2,30 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
 import numpy as np
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
-    from .recordings import Recordings
+
+class Steps(Protocol):
+    """What windows are cut from: a measurement, a label and a subject for each time step."""
+
+    @property
+    def signal(self) -> np.ndarray: ...
+    @property
+    def label(self) -> np.ndarray: ...
+    @property
+    def subject(self) -> np.ndarray: ...
+
+
+Recorded = TypeVar("Recorded", bound=Steps)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Windows:
+class Windows(Generic[Recorded]):
     """Windows over recordings, in order of time. `Recordings.windows` makes them.
 
     Train with `fit(w.x, w.y, sample_weight=w.sample_weight)`, and list metrics under
@@ -34,7 +46,7 @@ class Windows:
         [[1.0, 1.0, 0.0], [1.0, 1.0, 1.0]]
     """
 
-    recordings: "Recordings"
+    recordings: Recorded
     starts: np.ndarray
     length: int
 

@@ -8,7 +8,7 @@ import numpy as np
 from ..weighting.columns import Columns
 
 
-class Fragments:
+class FragmentInputs:
     """The inputs of two or more fragments with the same columns. Missing values are NaN."""
 
     def __init__(self, inputs: Mapping[str, Any], feature_names: Sequence[str] | None) -> None:
@@ -36,8 +36,10 @@ def _indexable(x: Any) -> Any:
 
 def read(
     fragments: Iterable[Any], feature_names: Sequence[str] | None = None
-) -> tuple[Fragments, list[Any]]:
+) -> tuple[FragmentInputs, list[Any]]:
     """Split items that are `x` or `(x, y)` into the inputs and each one's labels, or None."""
     pairs = [item if isinstance(item, tuple) else (item,) for item in fragments]
     inputs = {f"fragments[{i}]": pair[0] for i, pair in enumerate(pairs)}
-    return Fragments(inputs, feature_names), [pair[1] if len(pair) > 1 else None for pair in pairs]
+    return FragmentInputs(inputs, feature_names), [
+        pair[1] if len(pair) > 1 else None for pair in pairs
+    ]
