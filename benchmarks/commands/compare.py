@@ -8,8 +8,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from ..comparison import networks
 from ..comparison.methods import DEFAULT_METHODS, METHODS, check_methods
-from ..comparison.settings import IMAGE_NETWORKS, network_named
 from . import options
 
 DEMO = ("ionosphere", "pima", "wdbc")
@@ -46,10 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--network",
-        type=_network,
+        type=options.network,
         metavar="NET",
-        help=f"hidden widths such as 100-100, linear, {', '.join(IMAGE_NETWORKS)} "
-        "(default: one that suits the data)",
+        help=f"{networks.HELP} (default: one that suits the data)",
     )
     options.add_hardware(parser)
 
@@ -91,10 +90,3 @@ def _methods(text: str) -> list[str]:
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from error
     return list(dict.fromkeys(names))
-
-
-def _network(text: str) -> str:
-    try:
-        return network_named(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from error

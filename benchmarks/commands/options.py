@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from .. import startup
+from ..comparison.metrics import metric_named
+from ..comparison.networks import network_named
 from ..comparison.settings import SPLITS, Settings
 from ..datasets import Source
 from ..errors import InputError
@@ -91,8 +93,12 @@ def add_hardware(parser: argparse.ArgumentParser) -> None:
 def load(name: str, arguments: argparse.Namespace) -> Source:
     """Read a dataset as the flags say."""
     startup.import_library()
-    given = {key: value for key in _READING if (value := getattr(arguments, key)) is not None}
-    return Source.load(name, **given)
+    return Source.load(name, **reading(arguments))
+
+
+def reading(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The arguments of `ks.data.load` that the flags give."""
+    return {key: value for key in _READING if (value := getattr(arguments, key, None)) is not None}
 
 
 def settings(source: Source, arguments: argparse.Namespace, **others: Any) -> Settings:
@@ -104,6 +110,21 @@ def settings(source: Source, arguments: argparse.Namespace, **others: Any) -> Se
             "Leave it out, or choose another --split."
         )
     return Settings.suiting(source, split=split, fragments=count, rows=arguments.rows, **others)
+
+
+def checked(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    """An argparse type that shows the message of the `ValueError` which `parse` raises."""
+
+    def parse_argument(text: str) -> Any:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from error
+
+    return parse_argument
+
+
+network, metric = checked(network_named), checked(metric_named)
 
 
 def at_least(smallest: int) -> Callable[[str], int]:

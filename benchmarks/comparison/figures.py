@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from ..report import plotting
 from ..statistics import Estimate
 from ..text import printable
-from .methods import CEILING, CONTROL, METHODS
+from .methods import CONTROL, METHODS
 from .outcomes import Comparison
 
 
@@ -57,10 +57,16 @@ def _curves(axes: Axes, comparison: Comparison) -> None:
         stages = [Estimate.of(stage) for stage in curves.T]
         mean, error = np.array([(stage.mean, stage.error) for stage in stages]).T
         style = {"color": colour_of(method), "label": printable(method)}
-        if method == CEILING:
-            axes.axhline(mean[0], linestyle="--", **style)
+        if method in METHODS and not METHODS[method].in_turn:
+            axes.axhline(mean[-1], linestyle="--", **style)
             if len(curves) > 1:
-                axes.axhspan(*(mean + error * (-1, 1)), color=style["color"], alpha=0.15, lw=0)
+                axes.axhspan(
+                    mean[-1] - error[-1],
+                    mean[-1] + error[-1],
+                    color=style["color"],
+                    alpha=0.15,
+                    lw=0,
+                )
         else:
             # Side by side, since every method starts from the same point.
             x = np.arange(len(names)) + 0.025 * (index - (len(methods) - 1) / 2)

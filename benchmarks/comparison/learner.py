@@ -12,9 +12,11 @@ import numpy as np
 import tensorflow as tf
 
 import keras_shift as ks
+from keras_shift.compat.internals import all_layers
 
 from ..hardware import Hardware, precision
-from .settings import Recipe, hidden_widths
+from . import networks
+from .settings import Recipe
 
 _PREDICTION_BATCH = 512
 
@@ -32,6 +34,9 @@ class Learner:
         self.seed = 0
         with hardware.strategy.scope(), precision(recipe.precision):
             self.network = build_network(recipe, shape, classes)
+        self.has_normalization = any(
+            isinstance(layer, keras.layers.BatchNormalization) for layer in all_layers(self.network)
+        )
         self._forward = tf.function(
             lambda x: tf.cast(self.network(x, training=False), tf.float32),
             input_signature=[tf.TensorSpec((None, *shape))],
@@ -47,10 +52,14 @@ class Learner:
         if key not in self._models:
             self._models[key] = self._compiled(getattr(ks, name), options)
         model = self._models[key]
-        self.network.set_weights(self._initial_weights())
-        model.reset()
         model.seed = self.seed
+        self.restart(model, self._initial_weights())
         return model
+
+    def restart(self, model: Any, weights: list[np.ndarray]) -> None:
+        """Make `model` forget all but these weights of its network."""
+        self.network.set_weights(weights)
+        model.reset()
 
     def fit(self, model: Any, fragment: tuple[np.ndarray, ...], **arguments: Any) -> Any:
         """Train on the next fragment, and return its history."""
@@ -99,11 +108,8 @@ shared_learner = functools.lru_cache(maxsize=1)(Learner)
 
 def build_network(recipe: Recipe, shape: tuple[int, ...], classes: int) -> keras.Model:
     """A new network. Regression has one output."""
-    options: dict[str, Any] = {"normalization": "batch"} if recipe.batch_normalization else {}
-    hidden = hidden_widths(recipe.network)
-    if hidden is None:
-        return getattr(ks.networks, recipe.network)(shape, classes or 1, **options)
-    return ks.networks.mlp(shape, classes or 1, hidden=hidden, **options)
+    normalization = "batch" if recipe.batch_normalization else None
+    return networks.build(recipe.network, shape, classes or 1, normalization)
 
 
 def wants_xla(network: str, hardware: Hardware) -> bool | str:
@@ -111,4 +117,4 @@ def wants_xla(network: str, hardware: Hardware) -> bool | str:
 
     Elsewhere Keras decides by the device, and turns it off under a strategy that cannot take it.
     """
-    return hidden_widths(network) is not None if hardware.is_one_cpu else "auto"
+    return networks.hidden_widths(network) is not None if hardware.is_one_cpu else "auto"

@@ -13,34 +13,54 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..text import did_you_mean
+from .task import Rows, Training, joined
 
 if TYPE_CHECKING:
     from .learner import Learner
-    from .task import Rows, Training
 
 Stages = Iterator[dict[str, float]]
 
 
-def pooled(learner: "Learner", data: "Training") -> Stages:
-    everything = tuple(map(np.concatenate, zip(*data.fragments, strict=True)))
-    learner.fit(learner.model(), everything)
+def pooled(learner: "Learner", data: Training) -> Stages:
+    learner.fit(learner.model(), joined(data.fragments))
     yield {}
 
 
-def isolated(learner: "Learner", data: "Training") -> Stages:
+def isolated(learner: "Learner", data: Training) -> Stages:
     for fragment in data.fragments:
         learner.fit(learner.model(), fragment)
         yield {}
 
 
-def sequential(learner: "Learner", data: "Training") -> Stages:
+def sequential(learner: "Learner", data: Training) -> Stages:
     model = learner.model()
     for fragment in data.fragments:
         learner.fit(model, fragment)
         yield {}
 
 
-def penalised(learner: "Learner", data: "Training", strength: float, **options: Any) -> Stages:
+def replayed(learner: "Learner", data: Training) -> Stages:
+    model = learner.model()
+    for fragment in data.fragments:
+        learner.fit(model, joined([fragment, data.validation]))
+        yield {}
+
+
+def averaged(learner: "Learner", data: Training, rounds: int) -> Stages:
+    model, sizes = learner.model(), [len(x) for x, _ in data.fragments]
+    for _ in range(rounds):
+        start = learner.network.get_weights()
+        mean = [np.zeros(weight.shape) for weight in start]
+        for fragment, size in zip(data.fragments, sizes, strict=True):
+            learner.restart(model, start)
+            learner.fit(model, fragment)
+            for total, weight in zip(mean, learner.network.get_weights(), strict=True):
+                total += weight * (size / sum(sizes))
+        learner.network.set_weights(mean)
+        yield {}
+
+
+def penalised(learner: "Learner", data: Training, strength: float, **options: Any) -> Stages:
     model = learner.model("FisherModel", **options)
     model.strength = strength
     for fragment in data.fragments:
@@ -48,7 +68,7 @@ def penalised(learner: "Learner", data: "Training", strength: float, **options: 
         yield {}
 
 
-def penalised_as_validated(learner: "Learner", data: "Training") -> Stages:
+def penalised_as_validated(learner: "Learner", data: Training) -> Stages:
     model = learner.model("FisherModel")
     model.strength = 1.0
     for fragment in data.fragments:
@@ -62,7 +82,7 @@ def penalised_as_validated(learner: "Learner", data: "Training") -> Stages:
         yield {"strength": history.strength}
 
 
-def weighted(learner: "Learner", data: "Training", estimator: str) -> Stages:
+def weighted(learner: "Learner", data: Training, estimator: str) -> Stages:
     model = learner.model()
     for (x, y), weights in zip(
         data.fragments, _importances(estimator, data, learner.seed), strict=True
@@ -72,7 +92,7 @@ def weighted(learner: "Learner", data: "Training", estimator: str) -> Stages:
 
 
 def weighted_as_cross_validated(
-    learner: "Learner", data: "Training", estimator: str, exponents: Sequence[float], folds: int
+    learner: "Learner", data: Training, estimator: str, exponents: Sequence[float], folds: int
 ) -> Stages:
     import keras_shift as ks
 
@@ -99,7 +119,7 @@ def weighted_as_cross_validated(
         yield {"exponent": exponent, "effective_share": _effective_share(weights)}
 
 
-def dynamically_weighted(learner: "Learner", data: "Training", transform: str) -> Stages:
+def dynamically_weighted(learner: "Learner", data: Training, transform: str) -> Stages:
     model = learner.model("DIWModel", transform=transform)
     for fragment in data.fragments:
         learner.fit(model, fragment, target_data=data.validation)
@@ -115,8 +135,7 @@ class _Trial:
         self.predict = learner.predict
 
     def restart(self, _candidate: float | None = None) -> "_Trial":
-        self._learner.network.set_weights(self._start)
-        self._model.reset()
+        self._learner.restart(self._model, self._start)
         return self
 
     def fit(self, x: np.ndarray, y: np.ndarray, sample_weight: np.ndarray) -> None:
@@ -124,7 +143,7 @@ class _Trial:
 
 
 @functools.lru_cache(maxsize=1)  # iw and iwcv come in turn, and start from the same weights
-def _importances(estimator: str, data: "Training", seed: int) -> list[np.ndarray]:
+def _importances(estimator: str, data: Training, seed: int) -> list[np.ndarray]:
     import keras_shift as ks
 
     fresh = functools.partial(getattr(ks.weighting, estimator), random_state=seed)
@@ -143,7 +162,7 @@ def _importances(estimator: str, data: "Training", seed: int) -> list[np.ndarray
     return weights
 
 
-def _fisher_rows(fragment: "Rows", data: "Training") -> int | None:
+def _fisher_rows(fragment: Rows, data: Training) -> int | None:
     """All of them, but as few as possible for the last fragment, whose Fisher nothing reads."""
     return 1 if fragment is data.fragments[-1] else None
 
@@ -162,6 +181,7 @@ class Method:
         colour: Its colour in every figure.
         options: Its own settings. They are part of a run's identity.
         averaged: Whether its score is the mean over its stages, and not the last one's.
+        in_turn: Whether its stages are the fragments. If not, they are rounds over all of them.
         beside: A method that is trained in the same run, and always reported next to this one.
     """
 
@@ -170,13 +190,14 @@ class Method:
     colour: str
     options: dict[str, Any] = field(default_factory=dict)
     averaged: bool = False
+    in_turn: bool = True
     beside: str | None = None
 
 
 CEILING, CONTROL = "pooled", "sequential"
 
 METHODS = {
-    CEILING: Method(pooled, "all fragments at once: the ceiling", "#7f7f7f"),
+    CEILING: Method(pooled, "all fragments at once: the ceiling", "#7f7f7f", in_turn=False),
     "isolated": Method(isolated, "a new model for each fragment", "#8c564b", averaged=True),
     CONTROL: Method(sequential, "one model carried through the fragments: the control", "#000000"),
     "c3": Method(
@@ -202,6 +223,19 @@ METHODS = {
         "the default Fisher penalty at strength 1, which needs no validation data",
         "#56b4e9",
         {"strength": 1.0},
+    ),
+    "replay": Method(
+        replayed, "sequential, with the validation rows added to every fragment", "#b8860b"
+    ),
+    "average": Method(
+        averaged,
+        "each fragment trains from the same weights, which are then averaged (FedAvg)",
+        "#bc80bd",
+        {"rounds": 1},
+        in_turn=False,
+    ),
+    "average-3": Method(
+        averaged, "three rounds of average", "#80509a", {"rounds": 3}, in_turn=False
     ),
     "iw": Method(
         weighted,

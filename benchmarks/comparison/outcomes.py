@@ -4,7 +4,6 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,28 +11,7 @@ import numpy as np
 from ..records import Record, Run
 from ..statistics import Estimate, gain_p_value, holm
 from .methods import CEILING, CONTROL, METHODS
-
-
-@dataclass(frozen=True)
-class Metric:
-    """How a score is shown: its name, the factor applied to it, and the unit of a difference."""
-
-    label: str
-    factor: int
-    digits: int
-    unit: str
-
-    def show(self, value: float, sign: str = "") -> str:
-        return f"{value * self.factor:{sign}z.{self.digits}f}"
-
-    def show_estimate(self, estimate: Estimate | None, sign: str = "") -> str:
-        if estimate is None:
-            return ""
-        error = f" ± {self.show(estimate.error)}" if estimate.count > 1 else ""
-        return self.show(estimate.mean, sign) + error
-
-
-_METRICS = {"accuracy": Metric("accuracy (%)", 100, 1, "points"), "r2": Metric("R²", 1, 3, "in R²")}
+from .metrics import METRICS
 
 
 class Comparison:
@@ -48,7 +26,7 @@ class Comparison:
 
     def __init__(self, records: Sequence[Record]) -> None:
         self.run, self.details = records[0].run, records[0].result.details
-        self.metric = _METRICS[records[0].result.metric]
+        self.metric = METRICS[records[0].result.metric]
         outcomes: dict[str, dict[int, dict[str, Any]]] = defaultdict(dict)
         self.runs: dict[str, Run] = {}
         for record, label in zip(records, _labels(records), strict=True):
@@ -144,7 +122,7 @@ class Comparison:
         return gain_p_value(
             self.gains[method],
             test_per_train=redrawn / sum(self.details["training_rows"]),
-            resolution=1 / test_rows if self.metric is _METRICS["accuracy"] else 1e-3,
+            resolution=1 / test_rows if self.metric is METRICS["accuracy"] else 1e-3,
         )
 
     @functools.cached_property

@@ -3,16 +3,11 @@
 A record's `details` are:
 
 - `fragments`, `training_rows`: each fragment's name and size; `validation_rows`, `test_rows`.
-- `curve`: the score on the common test set after each stage of training.
-- `matrix`: for each stage, the score on each fragment's test rows. Only the kind `fragments`
-  draws it, so only that kind stores it.
-- `notes`: what the method chose or measured at each stage.
-- `adapted`: with batch normalization, the final score when each fragment's test rows are
-  normalized by their own statistics.
-- `beside`: the `score`, `curve`, `matrix` and `notes` of the method trained beside this one.
+- The method's outcome, as `scoring` describes it. Only the kind `fragments` shows its `matrix` and
+  `left_out`, so only that kind stores them.
+- `beside`: the outcome of the method trained beside this one.
 """
 
-import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -25,11 +20,13 @@ from ..execution import Job
 from ..hardware import Hardware
 from ..records import Record, Result, Run
 from .methods import METHODS
-from .settings import MOST_FRAGMENTS, Settings, hidden_widths
-from .task import Task, prepare
+from .networks import hidden_widths
+from .scoring import train_and_test
+from .settings import MOST_FRAGMENTS, Settings
+from .task import prepare
 
 if TYPE_CHECKING:
-    from .learner import Learner
+    pass
 
 
 class Variant(NamedTuple):
@@ -54,7 +51,7 @@ def jobs(
     for seed in range(seeds):
         for each in settings:
             for variant in variants:
-                run = Run(kind, name, source.checksum, dataclasses.asdict(each), *variant, seed)
+                run = Run(kind, name, source.checksum, each.stored(), *variant, seed)
                 yield Job(run, functools.partial(_perform, run, source, each))
 
 
@@ -90,10 +87,6 @@ def _check(source: Source, settings: Settings) -> None:
     if settings.batch_normalization and settings.network == "linear":
         raise ValueError("a linear network has no hidden layer for batch_normalization.")
     if hidden_widths(settings.network) is None:
-        if not dataset.is_image:
-            raise ValueError(
-                f"{settings.network} is for images. Give --network hidden widths, such as 100-100."
-            )
         from .learner import build_network
 
         build_network(settings.recipe, dataset.x.shape[1:], len(dataset.class_names))
@@ -111,37 +104,13 @@ def _perform(run: Run, source: Source, settings: Settings, hardware: Hardware) -
         "training_rows": [len(x) for x, _ in task.training.fragments],
         "validation_rows": len(task.training.validation[0]),
         "test_rows": len(task.test[0]),
-        **_train_and_test(Variant(run.method, run.options), learner, task),
+        **train_and_test(METHODS[run.method], run.options, learner, task),
     }
     if beside := METHODS[run.method].beside:
-        details["beside"] = {beside: _train_and_test(as_defined([beside])[0], learner, task)}
+        details["beside"] = {
+            beside: train_and_test(METHODS[beside], METHODS[beside].options, learner, task)
+        }
     if run.kind != "fragments":
         for outcome in (details, *details.get("beside", {}).values()):
-            del outcome["matrix"]
+            del outcome["matrix"], outcome["left_out"]
     return Result(task.metric, details.pop("score"), details)
-
-
-def _train_and_test(variant: Variant, learner: "Learner", task: Task) -> dict[str, Any]:
-    method = METHODS[variant.method]
-    curve, matrix = [], []
-    notes: dict[str, list[float]] = {}
-    for stage in method.train(learner, task.training, **variant.options):
-        overall, by_fragment = task.score(learner.predict(task.test[0]))
-        curve.append(overall)
-        matrix.append(by_fragment)
-        for name, value in stage.items():
-            notes.setdefault(name, []).append(float(f"{value:.4g}"))
-    outcome = {
-        "score": float(np.mean(curve) if method.averaged else curve[-1]),
-        "curve": np.round(curve, 5),
-        "matrix": np.round(matrix, 4),
-        "notes": notes,
-    }
-    if (
-        learner.recipe.batch_normalization
-        and task.test_fragments is not None
-        and not method.averaged
-    ):
-        predictions = learner.predict_by_group(task.test[0], task.test_fragments)
-        outcome["adapted"] = task.score(predictions)[0]
-    return outcome

@@ -11,8 +11,8 @@ from ..report.blocks import Block, Figure, Paragraph, Section, Table
 from ..statistics import LEVEL
 from ..text import counted, p_value
 from .methods import CEILING, CONTROL, METHODS
+from .networks import hidden_widths
 from .outcomes import Comparison, differences, in_order
-from .settings import hidden_widths
 from .verdict import overall_verdict, verdict
 
 _NOTES = {

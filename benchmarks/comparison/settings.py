@@ -1,15 +1,16 @@
 """What the methods of one comparison share, and the defaults that suit a dataset."""
 
+import dataclasses
 import math
-import re
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args
 
 from ..datasets import Source
+from . import networks
 
 Split = Literal["shifted", "random", "order", "column", "rotated", "permuted", "folds"]
 SPLITS = tuple(split for split in get_args(Split) if split != "folds")  # those of `ks.data`
-IMAGE_NETWORKS = ("lenet", "small_resnet", "vgg19", "resnet50", "densenet121")
+Scaling = Literal["first", "all", "none"]
 MOST_FRAGMENTS = 500  # a record holds a matrix of fragments × fragments
 
 _SMALL_TABLE = 2000  # rows
@@ -26,6 +27,7 @@ class Recipe(NamedTuple):
     batch_size: int
     learning_rate: float
     precision: str
+    network_checksum: str | None = None
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,15 @@ class Settings:
         corruption: The severity of generated corruptions, dealt out among the images; 0 for none.
         validation_share: The share of each fragment that is held out for validation.
         test_share: The same for testing; 0 where the dataset has its own test set.
-        network: One of `IMAGE_NETWORKS`, `"linear"`, or hidden widths such as `"100-100"`.
+        network: What `networks.build` takes.
         batch_normalization: Whether it has these layers. The larger image networks always do.
         epochs: Passes over each fragment.
         batch_size: The global batch size.
         learning_rate: Adam's.
         precision: A Keras dtype policy.
+        network_checksum: A digest of the user's own network.
+        metric: A key of `METRICS`, or `None` for accuracy or R².
+        scaling: Whose training rows set the scales: the first fragment's, or all.
     """
 
     split: str
@@ -61,6 +66,9 @@ class Settings:
     batch_size: int
     learning_rate: float
     precision: str
+    network_checksum: str | None = None
+    metric: str | None = None
+    scaling: Scaling = "first"
 
     @classmethod
     def suiting(cls, source: Source, **chosen: Any) -> "Settings":
@@ -93,27 +101,20 @@ class Settings:
             "batch_size": 64 if dataset.is_image else 32,
             "learning_rate": 1e-3,
             "precision": "float32",
+            "network_checksum": networks.checksum(chosen.get("network", network)),
         }
+        if chosen.get("metric") == ("accuracy" if dataset.class_names else "r2"):
+            del chosen["metric"]
         return cls(**defaults | chosen)
+
+    def stored(self) -> dict[str, Any]:
+        """What a run holds. Defaults are left out, so that a new setting changes no old run."""
+        return {
+            each.name: getattr(self, each.name)
+            for each in dataclasses.fields(self)
+            if getattr(self, each.name) != each.default
+        }
 
     @property
     def recipe(self) -> Recipe:
         return Recipe(*(getattr(self, name) for name in Recipe._fields))
-
-
-def network_named(text: str) -> str:
-    """A network's name as `Settings` spells it."""
-    name = text.lower().replace(",", "-")
-    if name in ("linear", *IMAGE_NETWORKS) or re.fullmatch(r"[1-9][0-9]*(-[1-9][0-9]*)*", name):
-        return name
-    raise ValueError(
-        f"a network is hidden widths such as 100-100, or one of linear, "
-        f"{', '.join(IMAGE_NETWORKS)}; received {text!r}"
-    )
-
-
-def hidden_widths(network: str) -> tuple[int, ...] | None:
-    """The widths of a dense network's hidden layers, or `None` for an image network."""
-    if network in IMAGE_NETWORKS:
-        return None
-    return () if network == "linear" else tuple(map(int, network.split("-")))

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 Rows = tuple[np.ndarray, np.ndarray]
 Transform = Callable[[np.ndarray], np.ndarray]
 
+_FEWEST_ROWS_FOR_SCALES = 40
+_MOST_TIMES_WIDER = 5
+
 
 @dataclass(frozen=True, eq=False)
 class Training:
@@ -36,6 +39,9 @@ class Task:
             dataset's own test set is not divided between them.
         names: The fragments' names.
         classes: Their number, or 0 for regression.
+        metric: A key of `METRICS`.
+        test_ids: For each test row, a number that is the same for every seed that tests on it.
+        target_unit: What a regression's target was divided by.
     """
 
     training: Training
@@ -43,27 +49,16 @@ class Task:
     test_fragments: np.ndarray | None
     names: list[str]
     classes: int
+    metric: str
+    test_ids: np.ndarray
+    target_unit: float = 1.0
 
-    @property
-    def metric(self) -> str:
-        return "accuracy" if self.classes else "r2"
-
-    def score(self, predictions: np.ndarray) -> tuple[float, list[float]]:
-        """The score on the whole test set, and on each fragment's part of it.
-
-        R² is against the whole test set's variance in both, so the parts average to the whole.
-        """
-        if not np.isfinite(predictions).all():
-            raise FloatingPointError("training diverged: the predictions are not finite")
-        y = self.test[1]
-        if self.classes:
-            each = (predictions.argmax(axis=-1) == y).astype(float)
-        else:
-            each = 1 - np.square(predictions - y, dtype=float)[:, 0] / y.var(dtype=float)
+    @functools.cached_property
+    def test_rows_of(self) -> list[np.ndarray]:
+        """For each fragment, the positions of its rows in the test set."""
         if self.test_fragments is None:
-            return each.mean(), []
-        parts = (each[self.test_fragments == number] for number in range(len(self.names)))
-        return each.mean(), [part.mean() if len(part) else np.nan for part in parts]
+            return []
+        return [np.flatnonzero(self.test_fragments == number) for number in range(len(self.names))]
 
 
 @functools.lru_cache(maxsize=1)
@@ -94,7 +89,7 @@ def _corrupted(images: np.ndarray, severity: int) -> np.ndarray:
 
 @functools.lru_cache(maxsize=1)  # the methods take their turns seed by seed
 def prepare(dataset: "Dataset", settings: Settings, seed: int) -> Task:
-    """Cut, split and scale. Only the first fragment's training rows set the scales."""
+    """Cut, split and scale. Only training rows set the scales."""
     import keras_shift as ks
 
     dataset = selection(dataset, settings.rows, settings.test_rows, settings.corruption)
@@ -107,19 +102,25 @@ def prepare(dataset: "Dataset", settings: Settings, seed: int) -> Task:
     train, validation, held_out = zip(*splits, strict=True)
     test = held_out if settings.test_share else _own_test_set(dataset, fragments, settings.split)
     if is_folded:
-        train = tuple(_joined(train[:fold] + train[fold + 1 :]) for fold in range(len(train)))
-        test = [_joined(test)]
+        train = tuple(joined(train[:fold] + train[fold + 1 :]) for fold in range(len(train)))
+        test = [joined(test)]
     if not all(sum(len(x) for x, _ in parts) for parts in (validation, test)):
         raise ValueError(
             f"its {len(fragments):,} fragments are too small to spare rows for validation and "
             "testing. Use fewer --fragments, or a --by column with fewer values."
         )
-    scale_x = _input_scaling(train[0][0], dataset.is_image)
-    scale_y = np.asarray if dataset.class_names else _target_scaling(train[0][1])
+    yardstick = joined(train) if settings.scaling == "all" else train[0]
+    scale_x: Transform = _as_read
+    centre, unit = 0.0, 1.0
+    if settings.scaling != "none":
+        scale_x = _input_scaling(yardstick[0], dataset.is_image)
+        centre, unit = (0.0, 1.0) if dataset.class_names else _centre_and_unit(yardstick[1])
 
     def scaled(parts: Sequence[Rows]) -> Rows:
-        x, y = _joined(parts)
-        return scale_x(x), scale_y(y)
+        x, y = joined(parts)
+        if not dataset.class_names:
+            y = ((y - centre) / unit).astype(np.float32).reshape(-1, 1)
+        return scale_x(x), y
 
     owners = np.repeat(np.arange(len(test)), [len(x) for x, _ in test])
     task = Task(
@@ -128,13 +129,38 @@ def prepare(dataset: "Dataset", settings: Settings, seed: int) -> Task:
         test_fragments=owners if len(test) == len(fragments) > 1 else None,
         names=[each.name for each in fragments],
         classes=len(dataset.class_names),
+        metric=settings.metric or ("accuracy" if dataset.class_names else "r2"),
+        test_ids=np.concatenate([each.rows for each in held_out])
+        if settings.test_share
+        else np.arange(len(owners)),
+        target_unit=unit,
     )
-    if not task.classes and not np.ptp(task.test[1]):
-        raise ValueError("the target has the same value in every test row, so R² is undefined.")
+    if task.metric in ("r2", "auc") and not np.ptp(task.test[1]):
+        raise ValueError(
+            f"the target has the same value in every test row, so {task.metric} is undefined."
+        )
     return task
 
 
-def _joined(parts: Sequence[Rows]) -> Rows:
+def is_first_a_yardstick(dataset: "Dataset", settings: Settings) -> bool:
+    """Whether the first fragment is large and varied enough to set the scales of a table."""
+    import keras_shift as ks
+
+    dataset = selection(dataset, settings.rows, settings.test_rows, settings.corruption)
+    split = "random" if settings.split == "folds" else settings.split
+    x, y = ks.data.fragment(dataset, split, settings.fragments)[0]
+    if len(x) < _FEWEST_ROWS_FOR_SCALES:
+        return False
+    # The scaler compresses what lies far out, so most of a narrow column would look alike.
+    if (np.median(np.abs(_input_scaling(x, False)(dataset.x)), axis=0) > _MOST_TIMES_WIDER).any():
+        return False
+    if dataset.class_names:
+        return True
+    centre, unit = _centre_and_unit(y)
+    return np.sqrt(np.mean(np.square(dataset.y - centre))) < _MOST_TIMES_WIDER * unit
+
+
+def joined(parts: Sequence[Rows]) -> Rows:
     x, y = map(np.concatenate, zip(*parts, strict=True))
     return x, y
 
@@ -148,6 +174,12 @@ def _own_test_set(dataset: "Dataset", fragments: Sequence["Fragment"], split: st
     return [(each.transform(x[at]), y[at]) for each, at in zip(fragments, shares, strict=True)]
 
 
+def _as_read(x: np.ndarray) -> np.ndarray:
+    if np.isnan(x).any():
+        raise ValueError("it has missing values, which only scaling fills. Change --scaling.")
+    return x.astype(np.float32)
+
+
 def _input_scaling(x: np.ndarray, is_image: bool) -> Transform:
     import keras_shift as ks
 
@@ -159,7 +191,6 @@ def _input_scaling(x: np.ndarray, is_image: bool) -> Transform:
     return lambda rows: scaler.transform(rows.reshape(-1, x.shape[-1])).reshape(rows.shape)
 
 
-def _target_scaling(y: np.ndarray) -> Transform:
+def _centre_and_unit(y: np.ndarray) -> tuple[Any, Any]:
     mean = y.mean(dtype=float)
-    deviation = y.std(dtype=float) if np.ptp(y) else max(abs(mean), 1)
-    return lambda values: ((values - mean) / deviation).astype(np.float32).reshape(-1, 1)
+    return mean, y.std(dtype=float) if np.ptp(y) else max(abs(mean), 1)

@@ -21,6 +21,7 @@ KINDS = {
     "batchwise": ".fragments.batchwise",
     "foldwise": ".fragments.foldwise",
     "ranking": ".fragments.ranking",
+    "forgetting": ".forgetting.kind",
     "shift": "..comparison.shift",
     "label-noise": ".label_noise.kind",
     "norm-images": ".normalization.images",

@@ -137,3 +137,21 @@ def test_xla_is_chosen_by_network_and_device():
     assert wants_xla("100-100", cpu) is True
     assert wants_xla("lenet", cpu) is False
     assert wants_xla("lenet", gpu) == "auto"
+
+
+def test_replay_adds_the_validation_rows_to_every_fragment(learner, data):
+    both = [
+        tuple(map(np.concatenate, zip(fragment, data.validation, strict=True)))
+        for fragment in data.fragments
+    ]
+    assert same(stages("replay", learner, data)[0][-1], by_hand(ks.DistributedModel, both))
+
+
+def test_average_weighs_sites_by_their_rows(learner, data):
+    sites = [data.fragments[0], tuple(array[:32] for array in data.fragments[1])]
+    uneven = Training(sites, data.validation)
+    large, small = (by_hand(ks.DistributedModel, [site]) for site in sites)
+    rounds = stages("average-3", learner, uneven)[0]
+    assert same(rounds[0], 0.75 * large + 0.25 * small)
+    assert len(rounds) == 3
+    assert not same(rounds[0], rounds[1])

@@ -14,7 +14,7 @@ from benchmarks.hardware import Hardware
 from benchmarks.papers import suites
 from benchmarks.papers.cache import ModelCache
 
-OURS = ("c3-batchwise", "c3-foldwise", "drift", "keel")
+OURS = ("c3-batchwise", "c3-foldwise", "drift", "forgetting", "keel")
 SMALL = """
 [[experiment]]
 kind = "fragments"
@@ -57,10 +57,10 @@ def test_every_suite_is_valid_at_every_scale(name, scale):
         assert len(suites.read(name, "rehearsal").entries) == len(entries)
 
 
-def test_the_keel_suite_has_every_set_and_method():
+def test_the_keel_suite_has_every_set_and_the_papers_methods():
     (entry,) = suites.read("keel", "cpu").entries
     assert entry.datasets == ks.data.keel_names()
-    assert {*entry.methods, "fisher-1"} == set(methods.METHODS)
+    assert {"c3", "c3-trace", "iw", "iwcv", "kmm", "diw", "fisher", "replay"} <= set(entry.methods)
     assert set(suites.read("c3-batchwise", "paper").entries[0].datasets) == set(ks.data.IMAGE_NAMES)
 
 

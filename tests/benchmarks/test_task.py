@@ -5,6 +5,7 @@ import pytest
 from sklearn.metrics import r2_score
 
 import keras_shift as ks
+from benchmarks.comparison import scoring
 from benchmarks.comparison.settings import Settings
 from benchmarks.comparison.task import prepare, selection
 from benchmarks.datasets import Source
@@ -49,7 +50,8 @@ def test_columns_that_a_site_lacks_or_holds_constant_stay_finite():
 def test_r2_is_scikit_learns_and_its_parts_average_to_it():
     task = task_of(numbered())
     predictions = task.test[1] + np.random.default_rng(0).normal(0, 0.5, task.test[1].shape)
-    whole, parts = task.score(predictions)
+    tester = scoring.Tester(task)
+    whole, parts = tester.scores(predictions)[0], tester.by_fragment(predictions)
     assert whole == pytest.approx(r2_score(task.test[1], predictions), abs=1e-6)
     assert np.average(parts, weights=np.bincount(task.test_fragments)) == pytest.approx(whole)
 
@@ -57,7 +59,7 @@ def test_r2_is_scikit_learns_and_its_parts_average_to_it():
 def test_predictions_that_are_not_finite_get_no_score():
     task = task_of(ks.data.load("pima"))
     with pytest.raises(FloatingPointError, match="diverged"):
-        task.score(np.full((len(task.test[0]), 2), np.nan))
+        scoring.Tester(task).scores(np.full((len(task.test[0]), 2), np.nan))
 
 
 def test_an_own_test_set_gets_each_fragments_transform():

@@ -7,7 +7,8 @@ from typing import Literal
 
 from ...comparison import runs
 from ...comparison.methods import DEFAULT_METHODS, check_methods
-from ...comparison.settings import MOST_FRAGMENTS, Settings, Split, network_named
+from ...comparison.networks import network_named
+from ...comparison.settings import MOST_FRAGMENTS, Settings, Split
 from ...execution import Job
 from .. import entry
 from ..context import Context

@@ -1,0 +1,76 @@
+"""The runs of the tasks. Only the final network is tested."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ...comparison.methods import METHODS, check_methods
+from ...comparison.scoring import Tester
+from ...comparison.settings import Recipe
+from ...datasets import Source
+from ...execution import Job
+from ...hardware import Hardware
+from ...records import Record, Result, Run
+from ...text import did_you_mean
+from .. import entry as base
+from ..context import Context
+from .sections import sections
+from .tasks import TASKS, prepare
+
+__all__ = ["Entry", "columns", "jobs", "sections"]
+
+_BATCH_SIZE, _LEARNING_RATE = 64, 1e-3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry(base.Entry):
+    """`datasets` are keys of `TASKS`. `epochs` replaces each task's own."""
+
+    methods: tuple[str, ...]
+    epochs: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        base.require_positive(self, "epochs")
+        check_methods(self.methods)
+        for name in self.datasets:
+            if name not in TASKS:
+                raise ValueError(
+                    f"there is no task {name!r}.{did_you_mean(name, TASKS)} "
+                    f"The tasks are {', '.join(TASKS)}."
+                )
+
+
+def jobs(entry: Entry, dataset: str, context: Context) -> Iterator[Job]:
+    task = TASKS[dataset]
+    source = context.dataset(task.source, **task.load)
+    epochs = entry.epochs or task.epochs
+    recipe = Recipe(task.network, False, epochs, _BATCH_SIZE, _LEARNING_RATE, context.precision)
+    shown = ("network", "epochs", "batch_size", "learning_rate", "precision")
+    settings = {"source": source.dataset.name, "rows": task.rows}
+    settings |= {name: getattr(recipe, name) for name in shown}
+    for seed in range(entry.seeds):
+        for method in entry.methods:
+            options = METHODS[method].options
+            run = Run(entry.kind, dataset, source.checksum, settings, method, options, seed)
+            yield Job(run, functools.partial(_perform, run, source, recipe))
+
+
+def columns(record: Record) -> dict[str, Any]:
+    return record.run.options
+
+
+def _perform(run: Run, source: Source, recipe: Recipe, hardware: Hardware) -> Result:
+    from ...comparison.learner import shared_learner
+
+    task = prepare(run.dataset, source.dataset, run.seed)
+    learner = shared_learner(task.test[0].shape[1:], task.classes, recipe, hardware)
+    learner.seed = run.seed
+    notes = list(METHODS[run.method].train(learner, task.training, **run.options))
+    tester, outputs = Tester(task), learner.predict(task.test[0])
+    details = {
+        "by_fragment": [round(score, 4) for score in tester.by_fragment(outputs)],
+        "notes": {name: [stage[name] for stage in notes] for name in notes[0]},
+    }
+    return Result(task.metric, tester.scores(outputs)[0], details)
