@@ -14,6 +14,10 @@ from ..dataset import Dataset
 from ..errors import DataError
 from .source import Reader, resize
 
+# tensorflow-datasets stores rows in a shuffled order. These go back to their authors' order, in
+# which row i of a corrupted version shows row i of the test set, whatever the source of either.
+_IN_AUTHORS_ORDER = ("cifar10", "cifar100", "cifar10_corrupted")
+
 
 def folders(folder: Path) -> list[Path]:
     """Where prepared datasets may be: the data folder, then tensorflow-datasets' own."""
@@ -55,7 +59,11 @@ def _read(path: Path, class_names: tuple[str, ...], size: int | None) -> Dataset
         for split in ("train", "test"):
             if split in builder.info.splits:
                 records = builder.as_dataset(split=split, read_config=config)
-                arrays += _arrays(records, size)
+                x, y = _arrays(records, size)
+                if builder.name in _IN_AUTHORS_ORDER:
+                    order = np.argsort(_original_positions(records, split, len(y)))
+                    x, y = x[order], y[order]
+                arrays += x, y
         x, y, *test = arrays  # a dataset with only a test set has it in `x`
         x_test, y_test = test or (None, None)
         names = tuple(builder.info.features["label"].names)
@@ -71,6 +79,16 @@ def _arrays(records: Any, size: int | None) -> tuple[np.ndarray, np.ndarray]:
         images.append(batch["image"] if same_size else resize(batch["image"][0], size)[None])
         labels.append(batch["label"])
     return np.concatenate(images), np.concatenate(labels).astype(np.int64)
+
+
+def _original_positions(records: Any, split: str, rows: int) -> list[int]:
+    """Where each stored row stood in the authors' files."""
+    if "id" in records.element_spec:  # such as b"test_00042"
+        ids = records.map(lambda record: record["id"]).batch(rows).get_single_element()
+        return [int(each.rpartition(b"_")[2]) for each in ids.numpy()]
+    # The rows were sorted by a hash of their position, salted with the split's name.
+    hasher = importlib.import_module("tensorflow_datasets.core.hashing").Hasher(split)
+    return sorted(range(rows), key=hasher.hash_key)
 
 
 @contextlib.contextmanager
