@@ -1,7 +1,7 @@
 """Run a suite of experiments: one of the papers', or a file of your own.
 
 Each finished run is added to DIR/records.jsonl, so the same command resumes after a stop.
-A dataset that is missing is reported as not run.
+A dataset that is missing is reported as not run, unless --download can fetch it.
 """
 
 import argparse
@@ -36,6 +36,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dry-run", action="store_true", help="list the runs and the missing data, and stop"
     )
+    parser.add_argument(
+        "--download",
+        action="store_true",
+        help="fetch the missing image datasets that tensorflow-datasets offers, into --data-dir",
+    )
     group = parser.add_argument_group("folders")
     for flag, text in {
         "--out": "the results (default: keras-shift-results/SUITE-SCALE)",
@@ -57,8 +62,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     suite = suites.read(arguments.suite, arguments.scale)
-    if arguments.data_dir and not arguments.data_dir.is_dir():
-        raise InputError(f"--data-dir: there is no folder {arguments.data_dir}.")
+    data_dir = arguments.data_dir
+    if data_dir and not data_dir.is_dir() and (data_dir.exists() or not arguments.download):
+        raise InputError(f"--data-dir: there is no folder {data_dir}.")
     startup.import_library()
 
     from ..folder import Folder
@@ -73,7 +79,8 @@ def run(arguments: argparse.Namespace) -> int:
     made_up = arguments.scale in ("smoke", "rehearsal")
     cache = arguments.cache_dir or (folder.path / "models" if made_up else _shared_cache())
     precision = arguments.mixed_precision or "float32"
-    context = Context(arguments.data_dir, suite.folder, ModelCache(cache), made_up, precision)
+    download = arguments.download and not arguments.dry_run
+    context = Context(data_dir, suite.folder, ModelCache(cache), made_up, precision, download)
     selection = Selection(arguments.datasets, arguments.methods, arguments.seeds, arguments.shard)
     planned = plan(suite, context, selection)
     if hardware is None:
@@ -82,7 +89,8 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     if planned.missing and hardware.is_chief:
         names = dict.fromkeys(record.run.dataset for record in planned.missing)
-        terminal.warn(f"not run, for lack of data: {', '.join(names)}.")
+        hint = "" if download else " --download fetches those that tensorflow-datasets offers."
+        terminal.warn(f"not run, for lack of data: {', '.join(names)}.{hint}")
     return run_and_report(planned.jobs, folder, hardware, not_run=planned.missing)
 
 

@@ -1,10 +1,11 @@
 """What an experiment of a suite may draw on: data, and models that are already trained."""
 
+import functools
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .. import datasets
+from .. import datasets, terminal
 from ..datasets import Source
 from ..errors import InputError, users_input
 from . import made_up
@@ -26,6 +27,7 @@ class Context:
         made_up: Whether this scale uses made-up data in place of datasets that must be fetched.
             Such a dataset's name starts with "made-up".
         precision: A Keras dtype policy, for `hardware.precision`. It belongs in a run's settings.
+        download: Whether tensorflow-datasets may fetch the image datasets that are missing.
     """
 
     data_dir: Path | None
@@ -33,6 +35,7 @@ class Context:
     cache: ModelCache
     made_up: bool = False
     precision: str = "float32"
+    download: bool = False
     _images: dict[tuple[str, int | None], Source] = field(default_factory=dict, repr=False)
 
     def dataset(self, name: str, /, **options: Any) -> Source:
@@ -66,9 +69,18 @@ class Context:
             is_there = ks.data.is_available(name, self.data_dir)  # which also checks the name
             if self.made_up:
                 return Source.of(made_up.images(name, size))
+            load = functools.partial(
+                ks.data.load_images, name, self.data_dir, size=size, dtype="uint8"
+            )
+            if self.download:
+                try:
+                    return Source.of(load(download=True))
+                except ks.data.DataError as error:  # one host that is down must not stop the rest
+                    terminal.warn(str(error))
+                    raise MissingDataError("--download could not get the files.") from error
             if not is_there:
                 raise MissingDataError(
                     "The files are not in the data folder (--data-dir). "
                     "`keras-shift describe NAME` says how to get them."
                 )
-            return Source.of(ks.data.load_images(name, self.data_dir, size=size, dtype="uint8"))
+            return Source.of(load())
