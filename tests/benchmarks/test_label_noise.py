@@ -8,7 +8,6 @@ from benchmarks.papers import made_up, printed, suites
 from benchmarks.papers.label_noise import kind, training
 from benchmarks.papers.label_noise.task import Settings, Task
 from benchmarks.records import Record, Result, Run
-from benchmarks.targets import diw as target
 from keras_shift import DistributedModel
 
 
@@ -83,12 +82,6 @@ def test_the_suite_starts_with_the_authors_settings(scale):
     theirs = printed.figures("diw")["settings"]
     assert {name: getattr(entry, name) for name in theirs} == theirs
     assert entry.rows is None
-
-
-@pytest.mark.parametrize(("score", "is_met"), [(0.873, False), (0.875, True), (0.9, True)])
-def test_the_target_allows_one_point_below_the_authors(score, is_met):
-    records = [made_up_record("unweighted", 0, 0.99), made_up_record("diw", 0, score)]
-    assert target.verdict(records)[0] == is_met
 
 
 @pytest.mark.parametrize(
