@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from benchmarks import results_page
+from benchmarks.comparison.methods import METHODS
 from benchmarks.papers import printed
 from benchmarks.papers.kinds import reporters
 from benchmarks.report import build, plotting
@@ -19,7 +20,7 @@ def made(record):
         names = list(map(str, range(len(curve))))
         plain = record(method, seed, curve[-1], dataset, names, split=split, **settings)
         plain.result.details["curve"] = curve
-        run = dataclasses.replace(plain.run, kind=kind, options=options or {})
+        run = dataclasses.replace(plain.run, kind=kind, options=options or METHODS[method].options)
         return dataclasses.replace(plain, run=run)
 
     return make
@@ -50,21 +51,17 @@ def test_batchwise_splits_the_gain_and_shows_the_papers(made):
     ]
     records += [made("batchwise", m, 0, [s]) for m, s in (("sequential", 0.9), ("kmm", 0.88))]
     found = report(records)
-    clean, corrupted = found["Gain over fragments"]
+    clean, corrupted, distance = found["Gain over fragments"]
     assert list(clean.values()) == [
-        *("mnist", "2", "93.5", "96.0", "+2.5"),  # the appendix's last blocks
+        *("mnist", "3,800", "2", "93.5", "96.0", "+2.5"),  # the appendix's last blocks
         *("55.0 ± 5.0", "65.0 ± 5.0", "+10.0 ± 0.0", "+2.0 ± 0.0", "", "2"),
     ]
     assert corrupted["dataset"] == "mnist (generated corruptions of severity 5)"
     assert corrupted["printed gain"] == ""
-    assert list(found["Whole datasets"][0].values()) == [
-        "mnist",
-        "94.8",
-        "97.9",
-        "90.0",
-        "-2.0",
-        "1",
-    ]
+    assert "isolated − printed CV runs from -38.5 to -38.5 points, and is 38.5 in size" in distance
+    assert "c3 − printed C³ runs from -29.0 to -29.0" in distance
+    whole = list(found["Whole datasets"][0].values())
+    assert whole == ["mnist", "2,050", "94.8", "97.9", "90.0", "-2.0", "1"]
     assert list(found["mnist"][3].values()) == ["sequential", "55.0", "75.0", "65.0", "100.00"]
 
 
@@ -96,6 +93,42 @@ def test_foldwise_keeps_the_sweep_out_of_the_main_table(made):
         ("λ = 20", "-5.0"),
         ("λ = 100", "-10.0"),
     ]
+
+
+def test_a_subset_is_not_measured_against_the_printed_figures(made):
+    (row,) = report([made("batchwise", "isolated", 0, [0.5, 0.5], rows=3800)])[
+        "Gain over fragments"
+    ]
+    assert row["printed CV"] == "93.5"
+
+
+@pytest.mark.parametrize(("kind", "noun"), [("batchwise", "fragments"), ("foldwise", "folds")])
+def test_lambda_is_chosen_on_validation_rows_and_scored_on_test_rows(made, kind, noun):
+    validation_and_test = [  # for each seed, by λ
+        {1e-4: (0.9, 0.61), 0.01: (0.8, 0.99), 0.1: (0.2, 0.3)},  # the test rows would pick 0.01
+        {0.01: (0.7, 0.99), 1e-4: (0.7, 0.63), 0.1: (0.2, 0.3)},  # a tie
+        {1e-4: (0.5, 0.99), 0.01: (0.6, 0.56), 0.1: (0.2, 0.3)},
+        {0.1: (0.2, 0.0)},  # unfinished
+    ]
+    records = []
+    for seed, scores in enumerate(validation_and_test):
+        records.append(made(kind, "sequential", seed, [0.6, 0.6]))
+        for value, (validation, test) in scores.items():
+            options = METHODS["c3-trace"].options | {"trace_strength": value}
+            records.append(made(kind, "c3-trace", seed, [test, test], options=options))
+            records[-1].result.details["validation_curve"] = [validation, validation]
+    (row,) = report(records)["λ chosen on validation data"]
+    assert row == {
+        "dataset": f"mnist, 2 {noun}",
+        "sequential": "60.0 ± 0.0",
+        "λ = 0.1": "-30.0 ± 0.0",
+        "λ chosen": "+0.0 ± 2.1",  # +1, +3 and −4
+        "the choices": "0.0001 (×2), 0.01",
+        "seeds": "3",
+    }
+    for record in records:  # as the first release stored them
+        record.result.details.pop("validation_curve", None)
+    assert "λ chosen on validation data" not in report(records)
 
 
 def test_ranking_by_hand(made):

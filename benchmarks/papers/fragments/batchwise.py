@@ -18,10 +18,11 @@ from ...comparison.runs import columns
 from ...comparison.settings import Split
 from ...execution import Job
 from ...records import Record
-from ...report.blocks import Block, Figure, Section, Table
+from ...report.blocks import Block, Figure, Paragraph, Section, Table
 from .. import printed
 from ..context import Context
 from . import entry as base
+from . import sweep
 
 __all__ = ["Entry", "columns", "jobs", "sections"]
 
@@ -32,10 +33,16 @@ _STEPS = ((CONTROL, "isolated"), ("c3", CONTROL), ("c3-trace", CONTROL))
 
 @dataclass(frozen=True, kw_only=True)
 class Entry(base.Entry):
-    """`whole_dataset` names the methods that also train on all rows as one fragment."""
+    """The keys of an experiment on fragments, and these.
+
+    Attributes:
+        whole_dataset: The methods that also train on all rows as one fragment.
+        sweep: Values of λ at which `c3` and `c3-trace` run too, wherever they are named.
+    """
 
     splits: tuple[Split, ...] = ("random",)
     whole_dataset: tuple[str, ...] | None = None
+    sweep: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -43,17 +50,21 @@ class Entry(base.Entry):
 
 
 def jobs(entry: Entry, dataset: str, context: Context) -> list[Job]:
-    found = list(base.jobs(entry, dataset, context))
+    parts, found = [entry], list[Job]()
     if entry.whole_dataset:
-        whole = dataclasses.replace(entry, fragments=(1,), methods=entry.whole_dataset)
-        found += base.jobs(whole, dataset, context)
+        parts.append(dataclasses.replace(entry, fragments=(1,), methods=entry.whole_dataset))
+    for part in parts:
+        found += base.jobs(part, dataset, context)
+        if entry.sweep:
+            found += base.jobs(part, dataset, context, sweep.variants(part.methods, entry.sweep))
     return sorted(found, key=lambda job: job.run.seed)
 
 
 def sections(records: Sequence[Record]) -> list[Section]:
-    series = Comparison.series_in(records)
+    series = Comparison.series_in(sweep.unswept(records))
     found = [Section("Gain over fragments", list(_gain_blocks(series)))]
     found.append(Section("Whole datasets", list(_whole_blocks(series))))
+    found += sweep.sections(records, "fragments")
     for title, comparisons in series.items():
         tables = [_by_fragment(each) for each in comparisons if each.fragments > 1]
         found.append(Section(title, tables, comparisons[0].run.dataset))
@@ -76,12 +87,20 @@ def _gain_blocks(series: dict[str, list[Comparison]]) -> Iterator[Block]:
     cut = [(title, each) for title, found in series.items() for each in found if each.fragments > 1]
     if not cut:
         return
-    header = ["dataset", "fragments", "printed CV", "printed C³", "printed gain", "isolated"]
+    header = [
+        "dataset",
+        "rows",
+        "fragments",
+        "printed CV",
+        "printed C³",
+        "printed gain",
+        "isolated",
+    ]
     header += [CONTROL, *(f"{a} − {b}" for a, b in _STEPS), "seeds"]
     yield Table(
         header,
         [
-            [title, str(each.fragments), *_printed_cells(each), *_our_cells(each)]
+            [title, _rows(each), str(each.fragments), *_printed_cells(each), *_our_cells(each)]
             for title, each in cut
         ],
         "Test accuracy (%), as a mean over the fragments; ± is one standard error over seeds, and "
@@ -89,6 +108,7 @@ def _gain_blocks(series: dict[str, list[Comparison]]) -> Iterator[Block]:
         "penalty, and the next two are what each reading of the penalty adds. A star marks a "
         "printed gain that is not the difference of the printed means.",
     )
+    yield from _distance_from_print([each for _, each in cut])
     points: dict[str, dict[str, dict[int, Any]]] = defaultdict(lambda: defaultdict(dict))
     for title, each in cut:
         for method, baseline in _STEPS:
@@ -102,6 +122,32 @@ def _gain_blocks(series: dict[str, list[Comparison]]) -> Iterator[Block]:
             "The paper's gain, and ours in its two parts. Bars are one standard error over seeds.",
             functools.partial(_draw, points),
         )
+
+
+def _distance_from_print(comparisons: Sequence[Comparison]) -> Iterator[Paragraph]:
+    """Subsets are left out, since the paper trains on all rows."""
+    sentences = []
+    for method, table, label in (("isolated", "cv", "CV"), ("c3", "c3", "C³")):
+        gaps = [
+            100 * ours.mean - row["mean"]
+            for each in comparisons
+            if each.run.settings["rows"] is None
+            and (row := _printed_row(each, table))
+            and (ours := differences(each.means(method)))
+        ]
+        if gaps:
+            sentences.append(
+                f"On all rows, {method} − printed {label} runs from {min(gaps):+.1f} to "
+                f"{max(gaps):+.1f} points, and is {np.mean(np.abs(gaps)):.1f} in size on average."
+            )
+    if sentences:
+        yield Paragraph(" ".join(sentences))
+
+
+def _rows(comparison: Comparison) -> str:
+    """Those that train, and those that validate."""
+    details = comparison.details
+    return f"{sum(details['training_rows']) + details['validation_rows']:,}"
 
 
 def _draw(points: dict[str, Any]) -> Any:
@@ -136,6 +182,7 @@ def _whole_blocks(series: dict[str, list[Comparison]]) -> Iterator[Block]:
         rows.append(
             [
                 title,
+                _rows(each),
                 *([f"{paper['cv']:.1f}", f"{paper['c3']:.1f}"] if paper else ["", ""]),
                 show(differences(each.means(CONTROL))),
                 *(show(each.gains.get(method), "+") for method in others),
@@ -144,7 +191,7 @@ def _whole_blocks(series: dict[str, list[Comparison]]) -> Iterator[Block]:
         )
     if rows:
         yield Table(
-            ["dataset", "printed CV", "printed C³", "plain training", *others, "seeds"],
+            ["dataset", "rows", "printed CV", "printed C³", "plain training", *others, "seeds"],
             rows,
             "Test accuracy (%) after training on all rows at once, and each method's paired "
             "difference from it. c3 has no earlier fragment here, and so is plain training.",
