@@ -1,22 +1,18 @@
 """Writing a file so that a reader finds the old one or the new one, never a part."""
 
 import contextlib
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
+
+from .shared import files
 
 
 @contextlib.contextmanager
 def replaced_whole(path: Path) -> Iterator[BinaryIO]:
     """Yield a file to write to, which takes the place of `path` if the block succeeds."""
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
-    try:
-        with draft.open("wb") as file:
-            yield file
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with files.written_atomically(path) as draft, draft.open("wb") as file:
+        yield file
 
 
 def replace(path: Path, content: bytes) -> None:

@@ -1,22 +1,11 @@
 """Words and numbers for people."""
 
 import difflib
-import unicodedata
 from collections.abc import Iterable, Sequence
 
-# Controls, lone surrogates, line and paragraph separators.
-_INVISIBLE = {"Cc", "Cs", "Zl", "Zp"}
-_DIRECTION_OVERRIDES = {chr(code) for code in (*range(0x202A, 0x202F), *range(0x2066, 0x206A))}
+from .shared import text as _library
 
-
-def printable(text: str) -> str:
-    """Spell out the characters that would act on a terminal or a page instead of showing."""
-    return "".join(
-        ascii(character)[1:-1]
-        if unicodedata.category(character) in _INVISIBLE or character in _DIRECTION_OVERRIDES
-        else character
-        for character in text
-    )
+counted, printable = _library.counted, _library.printable
 
 
 def shortened(text: str, width: int) -> str:
@@ -30,11 +19,6 @@ def shortened(text: str, width: int) -> str:
 def listed(items: Sequence[str]) -> str:
     """`a`, `a and b`, `a, b and c`."""
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
-
-
-def counted(number: int, noun: str, plural: str = "") -> str:
-    """`1 seed`, `1,000 seeds`."""
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

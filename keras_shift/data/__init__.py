@@ -1,11 +1,12 @@
 """Reading datasets and cutting them into fragments."""
 
+from .coding import Coding, Column
 from .corruptions import CORRUPTIONS, corrupt
-from .dataset import Column, Dataset
+from .dataset import Dataset
 from .errors import DataError, DataWarning
 from .fragments import SPLITS, Fragment, fragment
 from .images import IMAGE_NAMES, is_available, load_images
-from .loading import keel_names, load
+from .loading import load
 from .scaler import Scaler
 from .sensors import (
     Recordings,
@@ -16,11 +17,13 @@ from .sensors import (
     read_strokerehab,
     split_by_subject,
 )
+from .sources import keel_names
 
 __all__ = [
     "CORRUPTIONS",
     "IMAGE_NAMES",
     "SPLITS",
+    "Coding",
     "Column",
     "DataError",
     "DataWarning",

@@ -2,38 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
-
-@dataclass(frozen=True)
-class Column:
-    """An input column as the file has it, before one-hot coding.
-
-    Attributes:
-        name: Its header.
-        categories: The values of a nominal column, in the order of their features in `x`.
-            `None` for a numeric column.
-        missing: The number of empty cells.
-    """
-
-    name: str
-    categories: tuple[str, ...] | None = None
-    missing: int = 0
-
-    @property
-    def kind(self) -> str:
-        """`"numeric"` or `"nominal"`."""
-        return "numeric" if self.categories is None else "nominal"
-
-    @property
-    def feature_names(self) -> tuple[str, ...]:
-        """The names of the features that this column becomes."""
-        if self.categories is None:
-            return (self.name,)
-        return tuple(f"{self.name}={category}" for category in self.categories)
+from .coding import Coding, Column
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,6 +32,9 @@ class Dataset:
         x_unlabelled: The rows that have no label. They are not in `x`.
         dropped: The columns that were left out, each with the reason.
         notes: What the reader decided or left out, in sentences.
+        missing: The values that the user declared to mean "no value".
+        keep_case: Whether labels that differ only in letter case were kept apart.
+        given_coding: The coding that it was read by, if any, with its new classes added.
 
     Example:
         >>> dataset = Dataset("xor", np.eye(2), np.array([0, 1]), class_names=("no", "yes"))
@@ -79,6 +57,34 @@ class Dataset:
     x_unlabelled: np.ndarray | None = None
     dropped: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+    keep_case: bool = False
+    given_coding: Coding | None = None
+
+    @cached_property
+    def coding(self) -> Coding:
+        """What `load(other, coding=...)` needs: the given coding, or one scaled to these rows."""
+        if self.given_coding is not None:
+            return self.given_coding
+        columns = self.columns
+        if not columns and self.x.ndim == 2:
+            numbered = (f"column{number + 1}" for number in range(self.x.shape[1]))
+            columns = tuple(map(Column, self.feature_names or numbered))
+        return Coding.fitted(
+            self.x,
+            self.y,
+            columns,
+            target=self.target
+            or (None if self.y is None else "class" if self.class_names else "y"),
+            class_names=self.class_names,
+            missing=self.missing,
+            keep_case=self.keep_case,
+        )
+
+    def take(self, rows: np.ndarray) -> Self:
+        """The dataset with only these of its labelled rows, given as positions or a mask."""
+        y, groups = (None if each is None else each[rows] for each in (self.y, self.groups))
+        return replace(self, x=self.x[rows], y=y, groups=groups, x_unlabelled=None)
 
     @property
     def task(self) -> str:

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ..text import counted, listing, quote, suggestion
 from .dataset import Dataset
-from .errors import DataError, counted, listing, option, quote, suggestion
+from .errors import DataError, option
 from .geometry import permute, rotate
 from .scaler import Scaler
 

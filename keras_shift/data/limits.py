@@ -11,6 +11,7 @@ CELLS = 250_000_000
 SHEET_CELLS = 20_000_000
 VALUES = 1_000_000_000  # in `x`, after one-hot coding
 CATEGORIES = 20_000  # in one column, be they classes, groups or inputs
+CELLS_IN_A_PART = 500_000  # of a file that is read a part at a time
 
 # Real data packs about 5 to 1. A small file may pack as well as it likes.
 INFLATION = 100

@@ -1,28 +1,27 @@
-"""Finding a dataset by its name or path."""
+"""Loading a dataset from its name, its path or a DataFrame."""
 
 import os
-import re
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 
-from .coding import assemble
+from ..text import printable
+from .assemble import assemble, assemble_by
+from .coding import Coding
 from .dataset import Dataset
-from .errors import DataError, DataWarning, printable, quote, suggestion
-from .formats import read_table
-from .images import IMAGE_NAMES, is_image_name, load_images
+from .errors import DataError, DataWarning
+from .formats.frame import is_frame
+from .images import load_images
 from .options import Options
-
-_EXTENSION = re.compile(r"(?<=.)(\.\w{1,7})?(\.gz)?$", re.IGNORECASE)
-_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+from .sources import Source, locate, name_of, read_tables, stem_of
 
 
 def load(
-    source: str | os.PathLike[str],
+    source: Source,
     target: str | None = None,
     by: str | None = None,
     *,
+    coding: Coding | None = None,
     task: str | None = None,
     drop: str | Iterable[str] | None = None,
     nominal: str | Iterable[str] | None = None,
@@ -34,9 +33,10 @@ def load(
     header: int | None = None,
     date_order: str | None = None,
     sheet: str | None = None,
+    image_size: int | None = None,
     data_dir: str | os.PathLike[str] | None = None,
 ) -> Dataset:
-    """Loads an embedded KEEL set, an image dataset, or a file.
+    """Loads an embedded KEEL set, an image dataset, a file, a folder of pictures or a DataFrame.
 
     Files are delimited text, KEEL or ARFF (any of them gzipped), `.xlsx`, Parquet or `.npz`.
     Most need no option beyond `target` and `by`: where a file is ambiguous, the error names the
@@ -44,11 +44,15 @@ def load(
     also warned of as a `DataWarning`.
 
     Args:
-        source: One of `keel_names()`, the name of an image dataset, or a path.
+        source: One of `keel_names()`, the name of an image dataset, a DataFrame, or a path.
+            A folder holds pictures as `CLASS/file` or `SITE/CLASS/file`.
         target: The column to predict. By default, the one that the file declares, or one named
             target, class or label, or the last.
         by: A column whose values are the groups, and which is then no feature. Groups are in
             order of first appearance, and dates in time order.
+        coding: Another dataset's `coding`, to get the same features and classes. Columns are
+            matched by name, others are ignored, and the target may be absent. New classes are
+            added after the known ones, and new categories count as no value.
         task: `"classification"` or `"regression"`. By default, the target's values decide.
         drop: Columns to leave out.
         nominal: Columns to one-hot code though they look like numbers, dates or identifiers.
@@ -60,6 +64,8 @@ def load(
         header: The line of the column names, counted from 1, or 0 if there is none.
         date_order: `"dmy"`, `"mdy"` or `"ymd"`, for dates in `by` such as `01/02/2024`.
         sheet: The name of a workbook's sheet.
+        image_size: The side to which a folder's pictures are resized. By default, their commonest
+            size, reduced to at most 128 pixels.
         data_dir: The folder of the image datasets.
 
     Raises:
@@ -69,79 +75,39 @@ def load(
         >>> load("pima")
         <Dataset 'pima': x (768, 8), classification, 2 classes>
     """
-    if not isinstance(source, str | os.PathLike):
-        raise DataError(f"source must be a name or a path. Received a {type(source).__name__}.")
-    options = Options(
-        target=None if target is None else str(target),
-        by=None if by is None else str(by),
+    options = Options.given(
+        coding,
+        target=target,
+        by=by,
         task=task,
-        drop=_several(drop),
-        nominal=_several(nominal),
-        missing=_several(missing),
+        drop=drop,
+        nominal=nominal,
+        missing=missing,
         keep_case=keep_case,
-        delimiter=_DELIMITER_NAMES.get(delimiter or "", delimiter),
+        delimiter=delimiter,
         decimal=decimal,
         encoding=encoding,
         header=header,
         date_order=date_order,
-        sheet=None if sheet is None else str(sheet),
+        sheet=sheet,
+        image_size=image_size,
+        data_dir=data_dir,
     )
-    path = Path(source)
-    try:
-        path = path.expanduser()
-        is_file, is_folder, exists = path.is_file(), path.is_dir(), path.exists()
-    except (OSError, RuntimeError) as error:
-        raise DataError(f"{quote(path)} cannot be opened: {error}") from None
-    name = source.strip().lower() if isinstance(source, str) and not is_file else ""
-    if is_image_name(name):
+    found = None if is_frame(source) else locate(source)
+    if isinstance(found, str):
         if target is not None or by is not None:
-            raise DataError(f"{name} holds images, so it has no columns for --target or --by.")
-        return load_images(name, data_dir=data_dir)
-    if name in keel_names():
-        path = _keel_folder() / f"{name}.dat.gz"
-    elif is_folder:
-        raise DataError(f"{path} is a folder. Name a file in it.")
-    elif not exists:
-        raise _not_found(path, [*keel_names(), *IMAGE_NAMES])
+            raise DataError(f"{found} holds images, so it has no columns for --target or --by.")
+        if coding is None:
+            return load_images(found, data_dir=data_dir, size=image_size)
+    elif found is not None and found.is_dir() and coding is None:
+        options = replace(options, task=task or "classification")  # folders named 10, 20, 30 too
 
-    dataset = assemble(_EXTENSION.sub("", path.name, 1), read_table(path, options), options)
+    (table,) = read_tables(source, options)
+    if coding is None:
+        dataset = assemble(stem_of(source), table, options)
+    else:
+        dataset = assemble_by(coding, stem_of(source), table, options)
     dataset = replace(dataset, notes=tuple(map(printable, dataset.notes)))
     for note in dataset.notes:
-        warnings.warn(f"{printable(path.name)}: {note}", DataWarning, stacklevel=2)
+        warnings.warn(f"{printable(name_of(source))}: {note}", DataWarning, stacklevel=2)
     return dataset
-
-
-def keel_names() -> tuple[str, ...]:
-    """The names of the embedded KEEL sets, each a binary classification task.
-
-    Example:
-        >>> keel_names()[:2]
-        ('appendicitis', 'australian')
-    """
-    files = _keel_folder().glob("*.dat.gz")
-    return tuple(sorted(file.name.removesuffix(".dat.gz") for file in files))
-
-
-def _keel_folder() -> Path:
-    """Inside the package once it is installed, and beside it in a checkout."""
-    package = Path(__file__).parents[1]
-    installed = package / "keel_data"
-    return installed if installed.is_dir() else package.parent / "keel_data"
-
-
-def _several(values: str | float | Iterable[str | float] | None) -> tuple[str, ...]:
-    if values is None:
-        return ()
-    values = [values] if isinstance(values, str) or not isinstance(values, Iterable) else values
-    return tuple(str(value).strip() for value in values)
-
-
-def _not_found(path: Path, names: list[str]) -> DataError:
-    try:
-        neighbours = [other.name for other in path.parent.iterdir() if other.is_file()]
-    except (OSError, ValueError):
-        neighbours = []
-    if path.suffix or len(path.parts) > 1:
-        return DataError(f"There is no file {path}.{suggestion(path.name, neighbours)}")
-    hint = suggestion(path.name, [*names, *neighbours]) or f" The datasets are {', '.join(names)}."
-    return DataError(f"There is no dataset or file named {quote(path)}.{hint}")

@@ -1,15 +1,16 @@
-"""A file's cells before they are interpreted: what `formats` hands to `coding`."""
+"""A file's cells before they are interpreted: what `formats` hands to `cells`."""
 
 import re
 import unicodedata
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
 
 import numpy as np
 import pyarrow as pa
 
-from .errors import DataError, listing, quote, suggestion
+from ..text import listing, quote, suggestion
+from .errors import DataError
 
 # Spellings that mean "no value" anywhere. Letter case counts: "Na" is sodium and "Nan" a name.
 MISSING = frozenset(
@@ -73,6 +74,19 @@ class Cells:
             return quote(number_text(self.stored[row]))
         return quote("" if self.text is None else self.text[row].as_py())
 
+    def as_text(self) -> list[str]:
+        """Every cell as the file spells it."""
+        texts = [""] * len(self) if self.text is None else self.text.fill_null("").to_pylist()
+        if self.stored is not None:
+            for row in np.flatnonzero(~np.isnan(self.stored)):
+                texts[row] = number_text(self.stored[row])
+        return texts
+
+    def part(self, rows: slice) -> Self:
+        """Some consecutive cells."""
+        text, stored = (None if each is None else each[rows] for each in (self.text, self.stored))
+        return replace(self, text=text, stored=stored)
+
     def __len__(self) -> int:
         return len(self.stored if self.text is None else self.text)  # type: ignore[arg-type]
 
@@ -89,6 +103,7 @@ class Table:
         outputs: The targets that the file declares. `None` if its format has no way to.
         groups: The column that the file declares as its groups.
         ignored: Columns that are not inputs, each with the reason.
+        unnamed: The columns that had no name, and were given one.
         block: Inputs that are not columns, such as images.
         own: How many of the rows are the dataset's own; `None` for all of them.
         rest_is_test: Whether the other rows are its test set, or only share its coding.
@@ -102,10 +117,26 @@ class Table:
     outputs: list[str] | None = None
     groups: str | None = None
     ignored: dict[str, str] = field(default_factory=dict)
+    unnamed: set[str] = field(default_factory=set)
     block: np.ndarray | None = None
     own: int | None = None
     rest_is_test: bool = True
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def rows(self) -> int:
+        """Their number, with any that are not the dataset's own."""
+        return len(self.columns[0] if self.block is None else self.block)
+
+    def part(self, start: int, stop: int) -> Self:
+        """Some consecutive rows, which share this table's notes."""
+        return replace(
+            self,
+            columns=[cells.part(slice(start, stop)) for cells in self.columns],
+            where=lambda row: self.where(start + row),
+            block=None if self.block is None else self.block[start:stop],
+            own=None,
+        )
 
     def find(self, name: str, flag: str) -> Cells:
         """The column that a user means by `name`, whatever its letter case and spacing."""

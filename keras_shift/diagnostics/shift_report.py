@@ -8,6 +8,7 @@ import numpy as np
 from scipy import stats
 
 from ..weighting.base import generator, require_number
+from ..weighting.columns import level_text
 from .divergence import divergences
 from .fragment_inputs import read
 from .permutation import Pool, ShiftTest, p_value
@@ -131,7 +132,9 @@ def _class_indices(labels: list[Any], sizes: list[int]) -> tuple[np.ndarray, lis
                 f"`fragments[{i}]` must have one class label for each of its {size} rows. For "
                 "regression or unlabelled data, pass each fragment's `x` alone."
             )
-        vectors.append(y.astype(str) if y.dtype.kind == "O" else y)
+        vectors.append(y)
+    if any(y.dtype.kind in "OU" for y in vectors):
+        vectors = [np.array([level_text(label) for label in y.tolist()]) for y in vectors]
     classes, indices = np.unique(np.concatenate(vectors), return_inverse=True)
     return classes, np.split(indices, np.cumsum(sizes)[:-1])
 

@@ -1,5 +1,6 @@
 """Turn samples (arrays of any rank, or DataFrames) into float matrices with the same columns."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -140,7 +141,15 @@ def _is_nominal(column: Any) -> bool:
 
 
 def _text(column: Any) -> np.ndarray:
-    return np.asarray(column, dtype=object).astype(str)
+    codes, values = column.factorize()
+    return np.array([*map(level_text, values), ""])[codes]
+
+
+def level_text(value: Any) -> str:
+    """A category or label as text, with a number spelt the same whatever its type: 1.0 is '1'."""
+    if isinstance(value, float | np.floating):
+        return str(int(value)) if value % 1 == 0 else f"{value:.7g}"
+    return re.sub(r"^(-?\d+)\.0$", r"\1", str(value))
 
 
 def _levels(columns: Sequence[Any]) -> np.ndarray:

@@ -214,3 +214,24 @@ def test_ambiguous_and_spoilt_dates(read):
 def test_rows_without_a_group_come_last(read):
     dataset = read(table(site=["", "x", "y"], x=[5, 3, 8]), by="site")
     assert (dataset.group_names, dataset.groups.tolist()) == (("x", "y", "(missing)"), [2, 0, 1])
+
+
+@pytest.mark.parametrize(
+    "counter",
+    [range(1, 41), range(40), [*range(5, 30), *range(35, 50)], np.arange(40) * 7 % 40],
+    ids=["from 1", "from 0", "filtered", "shuffled"],
+)
+def test_an_unnamed_column_that_counts_the_rows_is_an_index(read, counter):
+    rows = "".join(
+        f"{number},{row % 7}.5,{'ab'[row // 20]}\n" for row, number in enumerate(counter)
+    )
+    assert read(rows).feature_names == ("column2",)
+    named = read("Obs,dose,label\n" + rows)
+    assert named.feature_names == ("Obs", "dose")
+    assert "--drop Obs" in named.notes[0]
+
+
+def test_a_lone_class_is_noted(read):
+    dataset = read(table(x=[5, 3, 8], label=[1, 1, 1]))
+    assert dataset.y.tolist() == [0, 0, 0]
+    assert "one class, '1', which is coded 0" in dataset.notes[0]

@@ -152,7 +152,7 @@ BROKEN = {
     "line 2: '12oo.5' in column 'dose' is not a number": CLEAN.replace("1200", "12oo"),
     "line 7: 'inf' in column 'dose' is infinite": CLEAN.replace(",8,", ",inf,"),
     "line 7: '1e60' in column 'dose' is infinite, or too large": CLEAN.replace(",8,", ",1e60,"),
-    "line 7: the text is not valid utf-8.*--encoding": CLEAN.encode().replace(b",8", b",\xff"),
+    "is not text.*--encoding": CLEAN.encode().replace(b",8", b",\x81\x81"),
     "is empty": "\n \n",
     "no rows of data": HEADER,
     "only one column.*--delimiter": CLEAN.replace(",", ":"),

@@ -1,5 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
 
 from keras_shift.data import Scaler
 
@@ -48,3 +52,22 @@ def test_constant_empty_and_binary_columns():
 def test_misuse(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_saved_scaler_gives_the_same_values(tmp_path):
+    x = np.exp(RNG(0).normal(size=(50, 3)))
+    scaler = Scaler().fit(x)
+    scaler.save(tmp_path / "scaler.json")
+    again = Scaler.load(tmp_path / "scaler.json")
+    np.testing.assert_array_equal(again.transform(3 * x), scaler.transform(3 * x))
+    (tmp_path / "scaler.json").write_text("[1]")
+    with pytest.raises(ValueError, match="saved Scaler"):
+        Scaler.load(tmp_path / "scaler.json")
+
+
+def test_it_is_a_step_of_a_pipeline():
+    x = pd.DataFrame(RNG(0).normal(size=(60, 2)), columns=["a", "b"])
+    y, x.loc[0, "b"] = x["a"] > 0, np.nan
+    pipeline = make_pipeline(Scaler(), LogisticRegression()).set_output(transform="pandas")
+    search = GridSearchCV(pipeline, {"scaler__log": [True, False]}, cv=2).fit(x, y)
+    assert search.score(x[["b", "a"]], y) > 0.9

@@ -160,3 +160,10 @@ def test_broken_strokerehab_files_are_explained(tmp_path, change, message):
     change(table).to_csv(tmp_path / "S2_a.csv", index=False)
     with pytest.raises(DataError, match=message):
         read_strokerehab(tmp_path)
+
+
+def test_strokerehabs_coded_labels_are_no_channels(tmp_path):
+    table = stroke_table(["reach", "idle"]).assign(reach=[1, 0], idle=[0, 1], segment=[1, 2])
+    table.to_csv(tmp_path / "S1_a.csv", index=False)
+    assert read_strokerehab(tmp_path).signal.shape == (2, 76)
+    assert read_strokerehab(tmp_path, orientation=True).signal.shape == (2, 103)

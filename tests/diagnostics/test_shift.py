@@ -154,3 +154,17 @@ def test_the_heat_map_shows_the_matrix_under_any_names():
     ax = figure.axes[0]
     assert [text.get_text() for text in ax.texts] == ["0", "0.25", "31", "0"]
     assert [label.get_text() for label in ax.get_yticklabels()] == ["$^$", "June"]
+
+
+@pytest.mark.parametrize("kind", [float, np.float32, str, "Int64"])
+def test_a_category_is_the_same_whatever_its_type(kind):
+    values = pd.Series(np.arange(90) % 3)
+    whole, other = (
+        pd.DataFrame({"k": v.astype("category")}) for v in (values, values.astype(kind))
+    )
+    assert shift_test(whole, other).p_value > 0.5
+
+
+def test_a_label_is_the_same_whatever_its_type(rng):
+    x, y = rng.normal(size=(60, 2)), np.arange(60) % 2
+    assert diagnose_shift([(x, y.astype(object)), (x, y.astype(float))]).kind == "none"

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..errors import suggestion
+from ...text import suggestion
 from . import blur, digital, noise, weather
 
 _REFERENCE_SIDE = 32

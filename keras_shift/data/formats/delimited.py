@@ -12,7 +12,7 @@ from ..errors import DataError, option
 from ..options import Options
 from ..table import Table
 from .header import looks_numeric
-from .rows import Row, tabulate
+from .rows import Row, tabulate, tabulate_parts
 from .source import lines
 
 _DELIMITERS = "\t;|,"  # in a tie the rarer one wins, since a comma may be a decimal mark
@@ -20,21 +20,33 @@ _DELIMITERS = "\t;|,"  # in a tie the rarer one wins, since a comma may be a dec
 
 def read(source: str, data: bytes, options: Options) -> Table:
     """Reads delimited UTF-8 text."""
-    text = lines(source, data)
+    delimiter, rows = _records(source, lines(source, data), options)
+    if delimiter != " ":
+        limits.check(source, data.count(delimiter.encode()), limits.CELLS, "cells")
+    return _finished(tabulate(source, rows, options), delimiter, options)
+
+
+def read_parts(source: str, text: Iterator[str], options: Options) -> Iterator[Table]:
+    """Reads the lines of delimited text a part at a time."""
+    delimiter, rows = _records(source, text, options)
+    for table in tabulate_parts(source, rows, options):
+        yield _finished(table, delimiter, options)
+
+
+def _records(source: str, text: Iterator[str], options: Options) -> tuple[str, Iterator[Row]]:
     head = list(itertools.islice(text, max(200, (options.header or 0) + 100)))
     delimiter = options.delimiter
     if head and (stated := re.fullmatch(r'"?sep=(.)"?\1*\s*', head[0])):
         head[0], delimiter = "\n", delimiter or stated[1]
     delimiter = delimiter or _sniff(head[max((options.header or 0) - 1, 0) :])
-    if delimiter != " ":
-        limits.check(source, data.count(delimiter.encode()), limits.CELLS, "cells")
+    return delimiter, split(source, itertools.chain(head, text), delimiter)
 
-    rows = split(source, itertools.chain(head, text), delimiter)
-    table = tabulate(source, rows, options)
-    if len(table.columns) == 1:
+
+def _finished(table: Table, delimiter: str, options: Options) -> Table:
+    if len(table.columns) == 1 and len(options.expected) != 1:
         raise DataError(
-            f"{source} has only one column. If another character separates its fields, name it, "
-            f"as in {option('delimiter', ':')}."
+            f"{table.source} has only one column. If another character separates its fields, "
+            f"name it, as in {option('delimiter', ':')}."
         )
     table.decimal = "." if delimiter in ", " else None
     return table

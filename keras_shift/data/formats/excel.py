@@ -11,8 +11,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...text import listing, quote, suggestion
 from .. import limits
-from ..errors import DataError, listing, option, quote, suggestion
+from ..errors import DataError, option
 from ..options import Options
 from ..table import Cells, Table, fold
 from .rows import Row, tabulate
@@ -71,7 +72,9 @@ def _choose(source: str, sheets: list[Any], options: Options) -> Any:
     tables = [
         sheet
         for sheet in tables
-        if any(options.wanted <= set(map(fold, cells)) for cells in openings[sheet])
+        if any(
+            options.wanted | options.expected <= set(map(fold, cells)) for cells in openings[sheet]
+        )
     ] or tables
     if len(tables) > 1:
         raise DataError(

@@ -52,6 +52,11 @@ class Opening:
             return best, True
         return (first, False) if first < len(self.rows) else (0, True)
 
+    def row_with(self, names: frozenset[str]) -> int | None:
+        """The position of the first row that has most of these folded names, if one has."""
+        found = (len(names.intersection(map(fold, row))) for row in self.rows if names)
+        return next((i for i, count in enumerate(found) if 2 * count > len(names)), None)
+
     def has_numbers(self, position: int) -> bool:
         """Whether a row has a number in most of the numeric columns."""
         row = self.rows[position]

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from ...text import quote, suggestion
 from .. import limits
-from ..errors import DataError, quote, suggestion
+from ..errors import DataError
 from ..options import Options
 from ..table import Cells, Table, fold, tidy
 from .delimited import split

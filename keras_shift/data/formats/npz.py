@@ -10,8 +10,9 @@ from tokenize import TokenError
 import numpy as np
 import pyarrow as pa
 
+from ...text import listing, quote
 from .. import limits
-from ..errors import DataError, listing, quote
+from ..errors import DataError
 from ..options import Options
 from ..table import Cells, Table, fold, tidy
 from .source import open_zip, read_bytes

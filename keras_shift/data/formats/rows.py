@@ -9,8 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
+from ...text import counted, quote
 from .. import limits
-from ..errors import DataError, counted, option, quote
+from ..errors import DataError, option
 from ..options import Options
 from ..table import Cells, Table, tidy
 from .header import Opening, looks_numeric
@@ -26,8 +27,35 @@ _STATISTIC = re.compile(r"sum|average|mean", re.IGNORECASE)
 
 def tabulate(source: str, rows: Iterable[Row], options: Options, unit: str = "line") -> Table:
     """Finds the table among the rows: under any titles, and above any totals and footnotes."""
-    header = options.header
     notes: list[str] = []
+    names, body = _body(source, rows, options, unit, notes)
+    return _table(source, body, names, unit, notes)
+
+
+def tabulate_parts(source: str, rows: Iterable[Row], options: Options) -> Iterator[Table]:
+    """As `tabulate`, a part at a time. The parts share one list of notes."""
+    notes: list[str] = []
+    names, body = _body(source, rows, options, "line", notes)
+    size = max(limits.CELLS_IN_A_PART // len(names), 1)
+    yield _table(source, itertools.islice(body, size), names, "line", notes)
+    for first in body:
+        part = itertools.chain([first], itertools.islice(body, size - 1))
+        yield _table(source, part, names, "line", notes)
+
+
+def _table(
+    source: str, rows: Iterable[Row], names: list[str], unit: str, notes: list[str]
+) -> Table:
+    texts, numbers = collect(source, rows, names, unit)
+    columns = [Cells(name, text) for name, text in zip(names, texts, strict=True)]
+    return Table(source, columns, lambda row: f"{source}, {unit} {numbers[row]}", notes=notes)
+
+
+def _body(
+    source: str, rows: Iterable[Row], options: Options, unit: str, notes: list[str]
+) -> tuple[list[str], Iterator[Row]]:
+    """The columns' names, and the rows of data."""
+    header = options.header
     rows = (row for row in rows if row[0] >= (header or 0) and "".join(row[1]).strip())
     head = list(itertools.islice(rows, _OPENING))
     if header and (not head or head[0][0] != header):
@@ -36,11 +64,7 @@ def tabulate(source: str, rows: Iterable[Row], options: Options, unit: str = "li
         raise DataError(f"{source} is empty.")
     limits.check(source, max(len(cells) for _, cells in head), limits.COLUMNS, "columns")
     names, head = _read_header(head, options, unit, notes)
-
-    body = _without_footer(itertools.chain(head, rows), names, unit, notes)
-    texts, numbers = collect(source, body, names, unit)
-    columns = [Cells(name, text) for name, text in zip(names, texts, strict=True)]
-    return Table(source, columns, lambda row: f"{source}, {unit} {numbers[row]}", notes=notes)
+    return names, _without_footer(itertools.chain(head, rows), names, unit, notes)
 
 
 def collect(
@@ -88,7 +112,12 @@ def _read_header(
 ) -> tuple[list[str], list[Row]]:
     """The columns' names, and the rows under them."""
     header, opening = options.header, Opening([cells for _, cells in head])
-    start, named = opening.find_header(options.wanted) if header is None else (0, header > 0)
+    if header is not None:
+        start, named = 0, header > 0
+    elif (known := opening.row_with(options.expected)) is not None:
+        start, named = known, True
+    else:
+        start, named = opening.find_header(options.wanted)
     number, first = head[start]
     remedy = f"If that is wrong, give the header's {unit} with --header (header=), or 0 for none."
     if start:
@@ -107,7 +136,7 @@ def _read_header(
     if names[0] == "#" and rest and len(names) == len(rest[0][1]) + 1:
         del names[0]
     names[0] = names[0].removeprefix("# ")
-    if header is None and rest and opening.has_numbers(start):
+    if header is None and rest and not options.expected and opening.has_numbers(start):
         notes.append(f"The numbers on {unit} {number} were taken for column names. {remedy}")
     if len(rest) > 1 and opening.is_units(start + 1):
         notes.append(f"Skipped {unit} {rest.pop(0)[0]}, which seems to hold units.")

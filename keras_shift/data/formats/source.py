@@ -1,47 +1,59 @@
 """Getting a file's bytes and lines, within the limits."""
 
-import codecs
 import gzip
 import io
+import math
 import re
 import zipfile
 import zlib
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import TextIO
+
+import charset_normalizer
 
 from .. import limits
 from ..errors import DataError, option
 
-_MARKS = {  # UTF-32's begin like UTF-16's, so they come first
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
 def read_bytes(path: Path) -> bytes:
     """A file's content, unpacked if it is gzipped."""
-    source = str(path)
+    content = io.BytesIO()
+    content.writelines(blocks(path))
+    if not content.tell():
+        raise DataError(f"{path} is empty.")
+    return content.getvalue()
+
+
+def blocks(path: Path) -> Iterator[bytes]:
+    """A file's content in blocks, unpacked if it is gzipped. None ends within a character."""
+    source, size = str(path), 0
     try:
         limits.check(source, path.stat().st_size, limits.BYTES, "bytes")
         with path.open("rb") as file:
-            packed = file.peek(2).startswith(b"\x1f\x8b") and file.seekable()
+            packed = file.seekable() and is_gzipped(path)
             stream = gzip.GzipFile(fileobj=file) if packed else file
-            content = io.BytesIO()
-            while piece := stream.read(limits.MEBIBYTE):
-                content.write(piece)
-                size = content.tell()
+            while block := stream.read(limits.MEBIBYTE):
+                while not block[-1:].isascii() and len(block) < limits.MEBIBYTE + 1024:
+                    block += (more := stream.read(4))
+                    if not more:
+                        break
+                size += len(block)
                 limits.check_inflation(source, file.tell() if packed else size, size)
+                yield block
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise DataError(f"{source} is a damaged or incomplete gzip file: {error}.") from None
     except OSError as error:
         raise DataError(f"{source} cannot be read: {error.strerror or error}.") from None
-    if not content.tell():
-        raise DataError(f"{source} is empty.")
-    return content.getvalue()
+
+
+def is_gzipped(path: Path) -> bool:
+    """Whether a file starts as gzip's do."""
+    with path.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b"
 
 
 def open_zip(source: str, data: bytes) -> zipfile.ZipFile:
@@ -54,62 +66,62 @@ def open_zip(source: str, data: bytes) -> zipfile.ZipFile:
     return archive
 
 
-def as_utf8(source: str, data: bytes, encoding: str | None) -> tuple[bytes, list[str]]:
-    """Text in UTF-8 without a mark, and a note if its encoding was a guess."""
-    notes = []
-    encoding = encoding or _evident_encoding(data)
-    if encoding is None:
-        if len(re.findall(rb"[\0-\x08\x0e-\x19]", data[:4096])) > len(data[:4096]) // 20 + 2:
-            raise DataError(
-                f"{source} is not text, and not a sound .xlsx, Parquet or .npz file either."
-            )
-        if data.isascii():
-            return data, []
-        encoding = "utf-8" if _is_mostly_utf8(data) else "cp1252"
-        if encoding == "cp1252":
-            notes.append(
-                "The file is not UTF-8 and was read as Windows-1252. If its letters look wrong, "
-                f"name the encoding, as in {option('encoding', 'cp1251')}."
-            )
+def encoding_of(source: str, data: bytes, stated: str | None) -> tuple[str, list[str]]:
+    """The text's encoding, and a note if it is one that any bytes could pass for."""
+    if stated:
+        return stated, []
+    # The library's own ranking is for prose, and takes a table's UTF-8 minus sign for three
+    # letters. So it rejects nothing, and the shortest reading that has lines is the right one.
+    found = charset_normalizer.from_bytes(data, threshold=math.inf, cp_isolation=_ENCODINGS)
+    lined = (m for m in found if re.search("[\r\n]", str(m)) or not re.search(rb"[\r\n]", data))
+    match = min(lined, key=lambda m: len(str(m)), default=None)
+    remedy = f"name the encoding, as in {option('encoding', 'cp1251')}"
+    if match is None:
+        raise DataError(
+            f"{source} is not text, and not a sound .xlsx, Parquet or .npz file either. If it is "
+            f"text, {remedy}."
+        )
+    note = f"The file was read as Windows-1252. If its letters look wrong, {remedy}."
+    return match.encoding, [note] if match.encoding == "cp1252" else []
+
+
+def as_utf8(source: str, data: bytes, stated: str | None) -> tuple[bytes, list[str]]:
+    """Text in UTF-8 without a mark, and any note on its encoding."""
+    encoding, notes = encoding_of(source, data, stated)
     try:
         return data.decode(encoding).removeprefix("\ufeff").encode(), notes
     except UnicodeError as error:
-        before = data[: getattr(error, "start", 0)].decode(encoding, "replace")
-        line = _count_line_ends(before.encode(errors="replace")) + 1
-        raise DataError(
-            f"{source}, line {line}: the text is not valid {encoding}. Mend it, or name the "
-            f"encoding, as in {option('encoding', 'latin-1')}."
-        ) from None
+        raise _not_valid(source, encoding, error) from None
 
 
 def lines(source: str, data: bytes) -> Iterator[str]:
     """The lines of UTF-8 text, whichever line ends it has."""
-    limits.check(source, _count_line_ends(data), limits.ROWS, "lines")
-    stream = io.TextIOWrapper(io.BytesIO(data.removesuffix(b"\x1a")), "utf-8")
+    limits.check(source, max(data.count(b"\n"), data.count(b"\r")), limits.ROWS, "lines")
+    return _lines(source, io.TextIOWrapper(io.BytesIO(data), "utf-8"))
+
+
+def streamed_lines(path: Path, encoding: str) -> Iterator[str]:
+    """A file's lines, read as they are needed."""
+    try:
+        with (gzip.open if is_gzipped(path) else open)(path, "rt", encoding=encoding) as stream:
+            text = _lines(str(path), stream)
+            yield next(text, "").removeprefix("\ufeff")
+            yield from text
+    except UnicodeError as error:
+        raise _not_valid(str(path), encoding, error) from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise DataError(f"{path} is a damaged or incomplete gzip file: {error}.") from None
+
+
+def _lines(source: str, stream: TextIO) -> Iterator[str]:
     for number, line in enumerate(iter(partial(stream.readline, limits.LINE_LENGTH + 1), ""), 1):
         if len(line) > limits.LINE_LENGTH:
             limits.check(f"{source}, line {number},", len(line), limits.LINE_LENGTH, "characters")
-        yield line
+        yield line.removesuffix("\x1a")  # DOS's end of file
 
 
-def _count_line_ends(data: bytes) -> int:
-    returns = data.count(b"\r")
-    return data.count(b"\n") + returns - (returns and data.count(b"\r\n"))
-
-
-def _evident_encoding(data: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    even, odd = data[0:4096:2], data[1:4096:2]
-    for high, low, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if high.count(0) > len(high) / 3 and low.count(0) <= len(low) / 20:
-            return encoding
-    return None
-
-
-def _is_mostly_utf8(data: bytes) -> bool:
-    """Windows-1252 seldom forms a UTF-8 sequence, so a file with many is UTF-8, if damaged."""
-    text = data.decode("utf-8", "ignore")
-    invalid = len(data) - len(text.encode())
-    return len(text) - len(text.encode("ascii", "ignore")) >= invalid
+def _not_valid(source: str, encoding: str, error: UnicodeError) -> DataError:
+    return DataError(
+        f"{source}: the text is not valid {encoding} ({error}). Mend it, or name the encoding, as "
+        f"in {option('encoding', 'latin-1')}."
+    )

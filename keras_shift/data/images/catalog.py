@@ -1,6 +1,7 @@
 """The image datasets by name. A new one takes a line in `SOURCES`."""
 
-from ..errors import DataError, listing, quote, suggestion
+from ...text import listing, quote, suggestion
+from ..errors import DataError
 from .corrupted import CorruptedCifar, CorruptedMnist
 from .plain import Permuted, Plain
 from .source import Source, key, numbered

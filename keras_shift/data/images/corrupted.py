@@ -11,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
+from ...text import listing
 from ..corruptions import CORRUPTIONS
 from ..dataset import Dataset
-from ..errors import DataError, listing
+from ..errors import DataError
 from . import tfds
 from .source import Reader, Request, checked, numbered, subfolders
 

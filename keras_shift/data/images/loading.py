@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ...text import quote
 from ..dataset import Dataset
-from ..errors import DataError, DataWarning, option, quote
+from ..errors import DataError, DataWarning, option
 from . import npz, tfds
 from .catalog import SOURCES, parse
 from .source import Reader, Request, resize

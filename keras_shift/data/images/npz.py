@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from ...text import listing
 from ..dataset import Dataset
-from ..errors import DataError, listing
+from ..errors import DataError
 from ..formats.npz import read_arrays
 from .source import Reader, Request, checked
 

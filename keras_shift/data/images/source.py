@@ -8,8 +8,9 @@ from typing import Protocol
 
 import numpy as np
 
+from ...text import quote
 from ..dataset import Dataset
-from ..errors import DataError, quote
+from ..errors import DataError
 
 Reader = Callable[[], Dataset]
 """Reads a dataset that has been found. Its images are uint8, (rows, height, width, channels)."""

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ...text import quote
 from ..dataset import Dataset
-from ..errors import DataError, quote
+from ..errors import DataError
 from .source import Reader, Request, numbered, resize, subfolders
 
 _FOLDER = "tiny-imagenet-200"

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import DataError, DataWarning, quote
+from ...text import quote
+from ..errors import DataError, DataWarning
 from .recordings import UNLABELLED, Recordings, Trial, join
 
 _TASKS = ("Suturing", "Knot_Tying", "Needle_Passing")

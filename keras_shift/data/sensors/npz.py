@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from ..errors import DataError, listing
+from ...text import listing
+from ..errors import DataError
 from ..formats.npz import read_arrays
 from .recordings import Recordings
 

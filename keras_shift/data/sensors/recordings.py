@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import DataError, listing, quote
+from ...text import listing, quote
+from ..errors import DataError
 from .windows import Windows
 
 UNLABELLED = -1

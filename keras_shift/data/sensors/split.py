@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, listing, quote
+from ...text import listing, quote
+from ..errors import DataError
 from .recordings import Recordings, spans_of
 from .windows import Windows
 

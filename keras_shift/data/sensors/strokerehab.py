@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..errors import DataError, DataWarning, counted, listing, quote
+from ...text import counted, listing, quote
+from ..errors import DataError, DataWarning
 from .recordings import UNLABELLED, Recordings, Trial, join
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ _PRIMITIVES = {
     "transport": "transport",
 }
 _PRIMITIVE = re.compile("|".join(f"({words})" for words in _PRIMITIVES.values()), re.IGNORECASE)
+_MARKERS = re.compile(r"markers?|markernames?")
 _NOT_A_CHANNEL = re.compile(r"times?|markers?|markernames?|class|unnamed\d+")
 _ORIENTATION = re.compile("course|pitch|roll|yaw|orient")
 _JOINT_ANGLES, _ORIENTATION_ANGLES, _ALL_CHANNELS = 22, 27, 103
@@ -32,6 +34,7 @@ def read_strokerehab(folder: str | os.PathLike[str], *, orientation: bool = Fals
 
     The subject is the file name up to its first underscore. The label is the primitive named in
     the `class` column, or else in the latest entry of `markernames`; other steps are unlabelled.
+    The channels are the columns before `markers`, so that no coded label is among them.
     Gaps in a channel are interpolated, with a warning.
 
     Args:
@@ -98,6 +101,11 @@ def _read_table(file: Path) -> "pd.DataFrame":
 
 
 def _channels(columns: list[str], orientation: bool) -> list[str]:
+    # The authors' processed files go on after the markers, with the label in one-hot columns.
+    ends = [at for at, name in enumerate(columns) if _MARKERS.fullmatch(name)]
+    if ends and not all(map(_NOT_A_CHANNEL.fullmatch, columns[: ends[0]])):
+        columns = columns[: ends[0]]
+    columns = [name for name in columns if name not in _PRIMITIVES]
     channels = [name for name in columns if not _NOT_A_CHANNEL.fullmatch(name)]
     if orientation:
         return channels

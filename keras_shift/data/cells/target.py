@@ -4,14 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import DataError, listing, option, quote
+from ...text import listing, quote
+from ..errors import DataError, option
 from ..options import Options
 from ..table import Cells, Table, fold
 from .categories import Categories, note_misspellings, read_categories
 from .numerals import Numerals
 
 _USUAL_NAMES = ("target", "class", "label")
-_FEW_CLASSES = 20
+FEW_CLASSES = 20
 
 
 class Target(NamedTuple):
@@ -65,11 +66,16 @@ def read_target(
     known = set(kept)
     codes, names = found.recoded([name if name in known else None for name in found.names], kept)
     labelled = codes >= 0
-    if task is None and len(names) > max(_FEW_CLASSES, labelled.sum() / 2):
+    if task is None and len(names) > max(FEW_CLASSES, labelled.sum() / 2):
         raise DataError(
             f"{table.source}: the target {quote(cells.name)} has {len(names):,} different values, "
             f"such as {listing(names[:2])}, in {labelled.sum():,} rows. Name another with --target "
             f"(target=), or give {option('task', 'classification')} if they are classes."
+        )
+    if len(names) == 1:
+        table.notes.append(
+            f"The target {quote(cells.name)} has one class, {quote(names[0])}, which is coded 0. "
+            "To code it as another file does, load it with that file's coding (coding=)."
         )
     if values is None:
         note_misspellings(table, cells, Categories(codes, names))
@@ -82,7 +88,7 @@ def _is_quantity(table: Table, cells: Cells, values: np.ndarray) -> bool:
         return False
     is_whole = bool((distinct % 1 == 0).all())
     is_numbering = is_whole and distinct[0] in (0, 1) and bool((np.diff(distinct) == 1).all())
-    if len(distinct) <= _FEW_CLASSES:
+    if len(distinct) <= FEW_CLASSES:
         if is_numbering or (is_whole and 2 * len(distinct) <= len(values)):
             return False
     elif is_numbering and counts.min() >= max(5, counts.max() / 4):
@@ -91,7 +97,7 @@ def _is_quantity(table: Table, cells: Cells, values: np.ndarray) -> bool:
             f"If it is a quantity, give {option('task', 'regression')}."
         )
         return False
-    if (is_whole or len(distinct) <= _FEW_CLASSES) and cells.declared is None:
+    if (is_whole or len(distinct) <= FEW_CLASSES) and cells.declared is None:
         table.notes.append(
             f"The target {quote(cells.name)} has {len(distinct):,} values and was read as a "
             f"quantity. If they are classes, give {option('task', 'classification')}."

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...text import listing, quote, suggestion
 from .. import limits
-from ..errors import DataError, listing, option, quote, suggestion
+from ..errors import DataError, option
 from ..options import Options
 from ..table import Cells, Table, fold, number_text, tidy
 
@@ -34,7 +35,7 @@ class Categories(NamedTuple):
         return int((self.codes == self.names.index(name)).argmax())
 
 
-def _spellings(cells: Cells) -> Categories:
+def spellings(cells: Cells) -> Categories:
     """The column's distinct cells, exactly as they are written."""
     codes: np.ndarray = np.full(len(cells), -1)
     names: list[str] = []
@@ -52,7 +53,7 @@ def _spellings(cells: Cells) -> Categories:
 
 def read_categories(table: Table, cells: Cells, options: Options) -> Categories:
     """Categories in their declared order, or else sorted, with numbers by their value."""
-    found = _spellings(cells)
+    found = spellings(cells)
     if len(found.names) > limits.CATEGORIES:
         raise DataError(
             f"{table.source}: {quote(cells.name)} has {len(found.names):,} different values. "
@@ -62,11 +63,11 @@ def read_categories(table: Table, cells: Cells, options: Options) -> Categories:
     if isinstance(cells.declared, tuple):
         return _match_declared(table, cells, found, cells.declared)
 
-    key = _canonical if options.keep_case else lambda name: fold(_canonical(name))
+    key = canonical if options.keep_case else lambda name: fold(canonical(name))
     counts = np.bincount(found.codes + 1, minlength=len(found.names) + 1)[1:]
     variants: dict[str, dict[str, None]] = {}
     for code in np.argsort(-counts, kind="stable"):
-        variants.setdefault(key(found.names[code]), {})[_canonical(found.names[code])] = None
+        variants.setdefault(key(found.names[code]), {})[canonical(found.names[code])] = None
     if merged := [names for names in variants.values() if len(names) > 1]:
         table.notes.append(
             f"In {quote(cells.name)}, spellings such as {listing(merged[0], 3)} were read as one. "
@@ -75,7 +76,7 @@ def read_categories(table: Table, cells: Cells, options: Options) -> Categories:
     commonest = {folded: next(iter(names)) for folded, names in variants.items()}
     return found.recoded(
         [commonest[key(name)] for name in found.names],
-        tuple(sorted(commonest.values(), key=_rank)),
+        tuple(sorted(commonest.values(), key=rank)),
     )
 
 
@@ -99,7 +100,7 @@ def _match_declared(
     table: Table, cells: Cells, found: Categories, declared: tuple[str, ...]
 ) -> Categories:
     declared = tuple(dict.fromkeys(name for name in declared if name not in ("?", "<null>")))
-    ways: list[Callable[[str], object]] = [tidy, lambda name: _rank(name.strip("'\""))[:2]]
+    ways: list[Callable[[str], object]] = [tidy, lambda name: rank(name.strip("'\""))[:2]]
     lookups = [(way, {way(name): name for name in reversed(declared)}) for way in ways]
     keys: list[str | None] = []
     for name in found.names:
@@ -115,12 +116,14 @@ def _match_declared(
     return found.recoded(keys, declared)
 
 
-def _canonical(name: str) -> str:
+def canonical(name: str) -> str:
+    """A label without stray spaces, and a whole number without its decoration."""
     name = tidy(name)
     return number_text(float(name.replace(",", "."))) if _WHOLE.fullmatch(name) else name
 
 
-def _rank(name: str) -> tuple[int, float | str, str]:
+def rank(name: str) -> tuple[int, float | str, str]:
+    """A key that sorts numbers first, as 0 and their value, and then words."""
     if re.fullmatch(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?", name):
         return 0, float(name.replace(",", ".")), name
     return 1, fold(name), name

@@ -5,7 +5,8 @@ import re
 
 import numpy as np
 
-from ..errors import DataError, counted, option, quote
+from ...text import counted, quote
+from ..errors import DataError, option
 from ..options import Options
 from ..table import Cells, Table, fold_words
 from . import dates

@@ -1,6 +1,7 @@
 """Trimming cells, marking the missing ones, and naming or dropping unnamed columns."""
 
 import contextlib
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -8,18 +9,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..options import Options
-from ..table import MISSING, Cells, Table
+from ..table import MISSING, Cells, Table, fold
 from .features import is_index
 
 _PADDING = " \t\r\n\0\u00a0\u200b\u202f\u3000\ufeff"
 
 
-def clean(table: Table, options: Options) -> None:
-    """Cleans the table's columns in place."""
+def clean(
+    table: Table, options: Options, categories: Mapping[str, tuple[str, ...]] | None = None
+) -> None:
+    """Cleans the table's columns in place.
+
+    `categories` holds a coding's, by the folded name of their column: its 'NA' is then a value.
+    """
     for position, cells in enumerate(table.columns):
-        table.columns[position] = _marked(cells, options.missing)
+        known = (categories or {}).get(fold(cells.name), ())
+        table.columns[position] = _marked(cells, options.missing, known)
     has_header = any(cells.name for cells in table.columns)
-    kept = [cells for cells in table.columns if cells.name or not is_empty(cells)]
+    kept = table.columns
+    # Without a header, dropping an empty column would give the others a coding's wrong names.
+    if has_header or categories is None:
+        kept = [cells for cells in kept if cells.name or not is_empty(cells)]
+    table.unnamed = {f"column{number}" for number, cells in enumerate(kept, 1) if not cells.name}
     table.columns = [
         cells if cells.name else replace(cells, name=f"column{number}")
         for number, cells in enumerate(kept, 1)
@@ -34,7 +45,7 @@ def is_empty(cells: Cells) -> bool:
     return not cells.written.any() and (cells.stored is None or bool(np.isnan(cells.stored).all()))
 
 
-def _marked(cells: Cells, markers: tuple[str, ...]) -> Cells:
+def _marked(cells: Cells, markers: tuple[str, ...], known: tuple[str, ...]) -> Cells:
     numbers = []
     for marker in markers:
         with contextlib.suppress(ValueError):
@@ -47,7 +58,7 @@ def _marked(cells: Cells, markers: tuple[str, ...]) -> Cells:
         stored = np.where(same, np.nan, stored) if same.any() else stored
     if text is not None:
         declared = set(cells.declared) if isinstance(cells.declared, tuple) else set()
-        words = (MISSING - declared) | {"", "?", "<null>", *markers}
+        words = (MISSING - declared - set(known)) | {"", "?", "<null>", *markers}
         words |= {  # -999 also stands for -999.0 and -999,00
             f"{number:.{digits}f}".replace(".", mark)
             for number in numbers

@@ -1,22 +1,26 @@
 """From a table's cells to a `Dataset`."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
-from ..dataset import Dataset
-from ..errors import DataError, counted, listing, quote
-from ..options import Options
-from ..table import Cells, Table, fold
-from .cleaning import clean, is_empty
-from .features import Feature, one_hot, read_feature
-from .groups import read_groups
-from .numerals import Numerals
-from .target import choose_target, read_target
+from ..text import counted, listing, quote
+from .cells.cleaning import clean, is_empty
+from .cells.features import Feature, one_hot, read_feature
+from .cells.groups import read_groups
+from .cells.numerals import Numerals
+from .cells.target import Target, choose_target, read_target
+from .coding import Coding, Column
+from .dataset import Dataset
+from .errors import DataError
+from .options import Options
+from .recoding import Recoder
+from .table import Cells, Table, fold
 
 
 def assemble(name: str, table: Table, options: Options) -> Dataset:
-    """Gives each column its role, codes it, and sets aside the rows without a label."""
+    """Gives each column its role, and codes it as its own values suggest."""
     clean(table, options)
     nominal = _find_all(table, options.nominal, "--nominal")
     unwanted = _find_all(table, options.drop, "--drop")
@@ -29,7 +33,7 @@ def assemble(name: str, table: Table, options: Options) -> Dataset:
         for column, reason in table.ignored.items()
         if all(cells is None or cells.name != column for cells in (target, by, *nominal))
     }
-    for cells in inputs:
+    for cells in inputs if table.block is None else ():
         feature = read_feature(table, cells, numerals, options, nominal=cells in nominal)
         if isinstance(feature, str):
             left_out[cells.name] = feature
@@ -40,34 +44,76 @@ def assemble(name: str, table: Table, options: Options) -> Dataset:
         raise DataError(f"{table.source} has no column to learn from. {' '.join(table.notes)}")
     x = one_hot(table.source, features) if table.block is None else table.block
 
-    class_names: tuple[str, ...] = ()
-    y, labelled = None, np.ones(len(x), bool)
+    labels = None
     if target is not None:
-        y, labelled, class_names = read_target(
-            table, target, numerals, options, nominal=target in nominal
-        )
+        labels = read_target(table, target, numerals, options, nominal=target in nominal)
+    dataset = _divided(name, table, options, x, target, labels, by, nominal)
+    return replace(
+        _described(dataset, tuple(feature.column(table.own) for feature in features)),
+        dropped=left_out | {cells.name: "it was named in --drop" for cells in unwanted},
+    )
+
+
+def assemble_by(coding: Coding, name: str, table: Table, options: Options) -> Dataset:
+    """Codes the table as another was coded."""
+    recoder = Recoder(coding, options)
+    x, columns = recoder.inputs(table)
+    table.notes += recoder.notes()
+    used = {fold(column.name) for column in columns} & set(map(fold, options.drop))
+    if used:
+        raise DataError(f"The coding needs {listing(used)}, which --drop cannot change.")
+    by_name = table.groups if options.by is None else options.by
+    by = None if by_name is None else table.find(by_name, "--by")
+    target = recoder.target_column(table)
+    if target is not None and target is by:
+        raise DataError(f"{table.source}: the target {quote(by.name)} cannot also be --by.")
+    labels = None
+    if target is not None and not is_empty(target):
+        labels = recoder.labels(table, target)
+        coding = replace(coding, class_names=labels.class_names)
+    nominal = [by] if by is not None and fold(by.name) in map(fold, options.nominal) else []
+    dataset = _divided(name, table, options, x, target if labels else None, labels, by, nominal)
+    return replace(
+        _described(dataset, columns), class_names=coding.class_names, given_coding=coding
+    )
+
+
+def _described(dataset: Dataset, columns: tuple[Column, ...]) -> Dataset:
+    names = tuple(name for column in columns for name in column.feature_names)
+    return replace(dataset, columns=columns, feature_names=names)
+
+
+def _divided(
+    name: str,
+    table: Table,
+    options: Options,
+    x: np.ndarray,
+    target: Cells | None,
+    labels: Target | None,
+    by: Cells | None,
+    nominal: list[Cells],
+) -> Dataset:
+    """Sets aside the test rows and those without a label, and groups the others."""
+    y, labelled, class_names = labels or (None, np.ones(len(x), bool), ())
     own = np.arange(len(x)) < (table.own or len(x))
     rows, unlabelled, test = own & labelled, own & ~labelled, ~own & labelled & table.rest_is_test
     if target is not None and unlabelled.any():
         _note_unlabelled(table, target, unlabelled, rows)
     groups = None if by is None else read_groups(table, by, rows, options, nominal=by in nominal)
-
-    columns = tuple(feature.column(table.own) for feature in features)
     return Dataset(
         name,
         x if rows.all() else x[rows],
         None if y is None else y[rows],
-        feature_names=tuple(label for column in columns for label in column.feature_names),
         class_names=class_names,
         groups=None if groups is None else groups.codes,
         x_test=x[test] if test.any() else None,
         y_test=y[test] if y is not None and test.any() else None,
         group_names=() if groups is None else groups.names,
         target=None if target is None else target.name,
-        columns=columns,
         x_unlabelled=x[unlabelled] if unlabelled.any() else None,
-        dropped=left_out | {cells.name: "it was named in --drop" for cells in unwanted},
         notes=tuple(table.notes),
+        missing=options.missing,
+        keep_case=options.keep_case,
     )
 
 

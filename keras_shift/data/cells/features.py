@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
+from ...text import quote
 from .. import limits
-from ..dataset import Column
-from ..errors import quote
+from ..coding import Column
+from ..errors import option
 from ..options import Options
 from ..table import Cells, Table, fold, fold_words
 from . import dates
@@ -54,6 +55,14 @@ def read_feature(
             return f"it identifies rows; {_KEEP}"
         values = numerals.read(cells, required=cells.declared is not None)
         if values is not None:
+            if cells.declared is None and _counts_rows(values) and len(table.columns) > 2:
+                if cells.name in table.unnamed:
+                    return f"it counts the rows, as an index does; {_KEEP}"
+                if cells is table.columns[0] and len(values) >= 20:
+                    table.notes.append(
+                        f"{quote(cells.name)} counts the rows. If it is an index, give "
+                        f"{option('drop', [cells.name])}."
+                    )
             return Feature(cells.name, values.astype(np.float32))
         distinct, present = pc.unique(cells.text).drop_null(), cells.written.sum()
         sample = distinct[:20].to_pylist()
@@ -70,6 +79,16 @@ def read_feature(
     found = read_categories(table, cells, options)
     note_misspellings(table, cells, found)
     return Feature(cells.name, found.codes.astype(np.int32), found.names)
+
+
+def _counts_rows(values: np.ndarray) -> bool:
+    """Whether values are whole numbers that run on from row to row, or a shuffled 1 to n."""
+    if len(values) < 10 or not (values[:10] % 1 == 0).all() or len(set(values[:10])) < 10:
+        return False
+    steps = np.diff(values.astype(float))
+    if (steps >= 1).all() and (steps % 1 == 0).all():
+        return bool(np.median(steps) == 1)  # a filter may have left gaps
+    return bool((np.diff(np.sort(values)) == 1).all())
 
 
 def _identifies(cells: Cells) -> bool:

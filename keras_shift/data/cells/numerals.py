@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..errors import option, quote
+from ...text import quote
+from ..errors import option
 from ..options import Options
 from ..table import NO_NUMBER, Cells, Table
 
@@ -21,9 +22,19 @@ class Numerals:
 
     A column usually shows its decimal mark. One that holds only the likes of `1,234` follows the
     user's word, then the other columns, then the format, and failing those is refused.
+
+    Args:
+        shown: The mark that each column showed in a file's earlier parts. It is kept up to date.
     """
 
-    def __init__(self, table: Table, columns: list[Cells], options: Options) -> None:
+    def __init__(
+        self,
+        table: Table,
+        columns: list[Cells],
+        options: Options,
+        shown: dict[str, str] | None = None,
+    ) -> None:
+        self._shown = {} if shown is None else shown
         self._table, self._stated = table, options.decimal
         self._readings = {
             cells: _readings(cells.text) for cells in columns if cells.text is not None
@@ -34,7 +45,7 @@ class Numerals:
             if len(marks := _marks(readings)) == 1
             for mark in marks
             if 2 * np.isfinite(readings[mark]).sum() > cells.written.sum()
-        }
+        } or set(self._shown.values())
 
     def read(self, cells: Cells, *, required: bool = False) -> np.ndarray | None:
         """The column's values, NaN where missing, or `None` if it is a column of text."""
@@ -95,12 +106,13 @@ class Numerals:
 
     def _mark(self, cells: Cells, readings: Readings) -> str:
         marks = _marks(readings)
-        if len(marks) == 2:
-            rarer = min(marks.values(), key=np.count_nonzero)
+        earlier = self._shown.get(cells.name)
+        if len(marks) == 2 or (earlier and _OTHER[earlier] in marks):
+            rarer = marks[_OTHER[earlier]] if earlier else min(marks.values(), key=np.count_nonzero)
             cause = "has another decimal mark than the rest of the column. Use one throughout."
             raise self._table.fault(cells, int(rarer.argmax()), cause)
-        if marks:
-            return next(iter(marks))
+        if marks or earlier:
+            return self._shown.setdefault(cells.name, earlier or next(iter(marks)))
         differ = (readings["."] != readings[","]) & ~np.isnan(readings["."])
         if not differ.any():
             return "."
