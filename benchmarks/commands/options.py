@@ -15,7 +15,7 @@ from ..errors import InputError
 from ..hardware import STRATEGIES
 
 RESULTS = Path("keras-shift-results")
-DATA_HELP = "a table, KEEL or .npz file, or the name of a KEEL set or of an image dataset"
+DATA_HELP = "a table, an .npz file, a folder of pictures, or the name of a KEEL or image dataset"
 
 # Each is passed to `ks.data.load` under its own name.
 _READING: dict[str, dict[str, Any]] = {
@@ -47,6 +47,7 @@ _READING: dict[str, dict[str, Any]] = {
     "header": {"metavar": "LINE", "type": int, "help": "the line of the column names; 0 for none"},
     "date_order": {"choices": ("dmy", "mdy", "ymd"), "help": "how to read a date like 01/02/03"},
     "sheet": {"metavar": "NAME", "help": "the worksheet of an .xlsx file"},
+    "image_size": {"metavar": "N", "type": int, "help": "resize pictures to N pixels a side"},
     "data_dir": {"metavar": "DIR", "help": "where image datasets are kept"},
 }
 

@@ -40,7 +40,7 @@ def test_the_flags_and_the_manual_keep_up_with_the_library(capsys):
         with pytest.raises(SystemExit):
             cli.main([name, "--help"])
     flags = {word.strip("[],") for word in capsys.readouterr().out.split() if "--" in word[:3]}
-    options = list(inspect.signature(ks.data.load).parameters)[1:]
+    options = set(inspect.signature(ks.data.load).parameters) - {"source", "coding"}
     assert {f"--{name.replace('_', '-')}" for name in options} <= flags
     assert set(SPLITS) == set(ks.data.SPLITS)
     manual = (ROOT / "docs/command-line.md").read_text()
