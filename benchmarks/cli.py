@@ -27,6 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         terminal.note(f"keras-shift: error: {error}")
         return 2
+    except BrokenPipeError:  # the reader has all that it wants
+        return 0
     except OSError as error:  # a full disk, say: the input's own were turned into InputError
         terminal.note(f"keras-shift: error: {error}")
         return 1
@@ -35,6 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     except NeedsNewProcessError:
         terminal.note("Going on in a new process, to free the code that XLA has compiled.")
+    finally:
+        terminal.write("", sys.stdout)
     if argv is None:  # the process is the command's own
         os.execv(sys.executable, sys.orig_argv)
     return subprocess.call([sys.executable, "-m", __name__.partition(".")[0], *argv])

@@ -1,5 +1,6 @@
 """Doing the runs that a folder lacks, and recording each as it ends."""
 
+import functools
 import importlib.metadata
 import platform
 import time
@@ -49,22 +50,21 @@ def execute(jobs: Sequence[Job], folder: Folder, hardware: Hardware) -> int:
             f"{folder.path} already holds {len(jobs) - len(pending):,} of "
             f"{counted(len(jobs), 'run')}."
         )
-    versions, failures = _versions(), 0
-    mappings, finished = _mappings(), None
+    failures, mappings, last = 0, _mappings(), None
     for job in terminal.progress(pending, lambda job: str(job.run), show=hardware.is_chief):
         if is_done(job):  # by another process, meanwhile
             continue
-        is_next_dataset = finished and finished.dataset != job.run.dataset
+        is_next_dataset = last and last.dataset != job.run.dataset
         if is_next_dataset and hardware.is_one_cpu and _mappings() - mappings > _MOST_MAPPINGS:
             raise NeedsNewProcessError
-        record = _attempt(job, hardware, versions)
+        record = _attempt(job, hardware)
         if hardware.is_chief:
             folder.append([record])
         if record.status == "failed":
             failures += 1
             terminal.warn(f"{job.run} failed: {record.error}")
         else:
-            finished = job.run
+            last = job.run
     return failures
 
 
@@ -76,25 +76,33 @@ def _mappings() -> int:
         return 0
 
 
-def _attempt(job: Job, hardware: Hardware, versions: dict[str, str]) -> Record:
+def _attempt(job: Job, hardware: Hardware) -> Record:
     start = time.perf_counter()
     status: Status
     try:
         status, result, error = "ok", job.perform(hardware), ""
     except Exception as failure:  # one run's failure, whatever it is, must not cost the others
         status, result, error = "failed", Result(), f"{type(failure).__name__}: {failure}".strip()
+    return finished(job.run, status, result, error, hardware, start)
+
+
+def finished(
+    run: Run, status: Status, result: Result, error: str, hardware: Hardware, start: float
+) -> Record:
+    """The record of a run that ends now. `start` is a reading of `time.perf_counter`."""
     return Record(
-        job.run,
+        run,
         status,
         result,
         error,
-        versions,
+        _versions(),
         hardware.description,
         finished=datetime.now(UTC).isoformat(timespec="seconds"),
         seconds=round(time.perf_counter() - start, 3),
     )
 
 
+@functools.cache
 def _versions() -> dict[str, str]:
     import keras
     import tensorflow

@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from .errors import InputError
+from .files import replace
 from .records import NewerFormatError, Record, Run
 
 RECORDS = "records.jsonl"
@@ -60,6 +61,16 @@ class Folder:
             file.write(self._missing_line_end() + lines.encode())
             file.flush()
             os.fsync(file.fileno())
+
+    def replace_dataset(self, dataset: str, records: Iterable[Record]) -> None:
+        """Put `records` in the place of a dataset's, for measures that are taken anew.
+
+        Unlike `append`, this is not for a folder that another process is using.
+        """
+        kept = [each for each in self.records() if each.run.dataset != dataset]
+        lines = "".join(f"{each.to_json()}\n" for each in (*kept, *records))
+        replace(self._file, lines.encode())
+        self._records, self._bytes_read, self._lines_read = {}, 0, 0
 
     @contextlib.contextmanager
     def frozen(self) -> Iterator[list[Record]]:

@@ -7,12 +7,13 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 
-def peak_megabytes() -> float:
-    """This process's highest resident memory so far."""
+def peak_megabytes(*, of_children: bool = False) -> float:
+    """This process's highest resident memory so far, or that of its finished children."""
     import resource  # here, so that the measures which do not need it also run on Windows
 
     unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+    who = resource.RUSAGE_CHILDREN if of_children else resource.RUSAGE_SELF
+    return resource.getrusage(who).ru_maxrss * unit / 1e6
 
 
 def apart(function: Callable[..., Any], *arguments: object) -> Any:

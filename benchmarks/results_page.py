@@ -1,19 +1,27 @@
-"""Rebuild docs/results.md from the committed records: `python -m benchmarks.results_page`.
+"""Put the committed records' figures into the manual: `python -m benchmarks.results_page`.
 
-The page is `results/introduction.md`, then each `results/SUITE/section.md`. A section is prose,
-and draws every figure of ours from `results/SUITE/records.jsonl` by these calls:
+docs/results.md is `results/introduction.md`, then each `results/SUITE/section.md`. A section is
+prose, and draws every figure of ours from `results/SUITE/records.jsonl` by these calls:
 
 - `{{ tables() }}`: what the terminal shows. `{{ tables("Gain") }}` keeps to the report's sections
   whose titles start so.
 - `{{ figure("name") }}` or `{{ figure("name", "Title") }}`: the first picture of that name.
 - `{{ provenance() }}`: the command, the machine, and the runs without a result.
+
+Any other page is edited in place, and may hold one such call between two comments. The lines
+between them are replaced once the suite has records:
+
+    <!-- results/SUITE: tables("Title") -->
+    <!-- end -->
 """
 
+import functools
+import re
 from pathlib import Path
 
 import jinja2
 
-from .folder import Folder
+from .folder import RECORDS, Folder
 from .papers.kinds import reporters
 from .report import build, formats, plotting, provenance
 from .report.blocks import Figure, Section
@@ -22,6 +30,7 @@ ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "results.md"
 
 _NOTICE = "<!-- Built from results/ by `python -m benchmarks.results_page`. Edit it there. -->\n"
+_INSERT = re.compile(r"^(<!-- results/([\w-]+): (.*) -->\n)(?s:.*?)^<!-- end -->", re.MULTILINE)
 _LAST = ("norm-convergence", "norm-invariance")  # they build on the other sections
 
 
@@ -57,6 +66,8 @@ class _Findings:
         ]
         text = formats.markdown([block for section in sections for block in section.blocks])
         command = f"keras-shift run {self._suite} --scale cpu --out results/{self._suite}"
+        if self._suite == "speed":
+            command = "python -m benchmarks.speed --out results/speed"
         return f"```sh\n{command}\n```\n\n{text}".strip()
 
     def _titled(self, title: str) -> list[Section]:
@@ -70,22 +81,37 @@ def _place(section: Path) -> tuple[int, str]:
     return (_LAST.index(suite) if suite in _LAST else -1), suite
 
 
-def render() -> tuple[str, dict[Path, Figure]]:
-    """The page's text, and the figures that it shows."""
+def render() -> tuple[dict[Path, str], dict[Path, Figure]]:
+    """The text of each page, and the figures that they show."""
     figures: dict[Path, Figure] = {}
+    findings = functools.cache(lambda folder: _Findings(folder, figures))
+
+    def filled(text: str, folder: Path) -> str:
+        found = findings(folder)
+        template = jinja2.Template(text, undefined=jinja2.StrictUndefined)
+        return template.render(
+            tables=found.tables, figure=found.figure, provenance=found.provenance
+        )
+
+    def inserted(match: re.Match[str]) -> str:
+        folder = ROOT / "results" / match[2]
+        if not (folder / RECORDS).exists():
+            return match[0]
+        return f"{match[1]}\n{filled('{{' + match[3] + '}}', folder)}\n\n<!-- end -->"
+
     parts = [(ROOT / "results" / "introduction.md").read_text(encoding="utf-8")]
     for path in sorted(ROOT.glob("results/*/section.md"), key=_place):
-        found = _Findings(path.parent, figures)
-        template = jinja2.Template(path.read_text("utf-8"), undefined=jinja2.StrictUndefined)
-        parts.append(
-            template.render(tables=found.tables, figure=found.figure, provenance=found.provenance)
-        )
-    return _NOTICE + "\n\n".join(part.strip() for part in parts) + "\n", figures
+        parts.append(filled(path.read_text("utf-8"), path.parent))
+    pages = {PAGE: _NOTICE + "\n\n".join(part.strip() for part in parts) + "\n"}
+    for path in sorted({ROOT / "README.md", *PAGE.parent.glob("*.md")} - {PAGE}):
+        pages[path] = _INSERT.sub(inserted, path.read_text("utf-8"))
+    return pages, figures
 
 
 def main() -> None:
-    text, figures = render()
-    PAGE.write_text(text, encoding="utf-8")
+    pages, figures = render()
+    for path, text in pages.items():
+        path.write_text(text, encoding="utf-8")
     for path in set(PAGE.parent.glob("results/*.png")) - figures.keys():
         path.unlink()
     for path, figure in figures.items():

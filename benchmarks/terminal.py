@@ -4,11 +4,12 @@ Users' text passes through `printable` and is never read as markup.
 """
 
 import contextlib
+import os
 import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, TextIO, TypeVar
 
 import rich.box
 import rich.progress
@@ -16,7 +17,7 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
-from .report.blocks import Paragraph, Section, Table
+from .report.blocks import Code, Paragraph, Section, Table
 from .text import printable
 
 Item = TypeVar("Item")
@@ -25,8 +26,17 @@ _SECONDS_BETWEEN_LOG_LINES = 5
 _WIDTH_OF_A_PIPE = 200
 
 
+def write(text: str, stream: TextIO) -> None:
+    """A reader that has left, as `head` does, is no error: the work goes on unheard."""
+    try:
+        stream.write(text)
+        stream.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def note(message: str) -> None:
-    print("\n  ".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
+    write("\n  ".join(map(printable, message.split("\n"))) + "\n", sys.stderr)
 
 
 def warn(message: str) -> None:
@@ -78,7 +88,7 @@ def progress(items: Sequence[Item], label: Callable[[Item], str], *, show: bool)
 
 
 def say(text: str, style: str = "") -> None:
-    _results().print(_text(text, style), soft_wrap=True)
+    _print(_text(text, style), soft_wrap=True)
 
 
 def show_report(sections: Sequence[Section]) -> None:
@@ -100,14 +110,21 @@ def show(sections: Iterable[Section], *, everything: bool) -> None:
             if isinstance(block, Paragraph):
                 say(block.text, "bold" if block.verdict else "")
                 continue
-            _results().print(_table(block))
+            if isinstance(block, Code):
+                for line in block.lines:
+                    say(f"  {line}", "cyan")
+                continue
+            _print(_table(block))
             if block.caption:
                 say(block.caption, "dim")
         say("")
 
 
-def _results() -> Console:
-    return Console(width=None if sys.stdout.isatty() else _WIDTH_OF_A_PIPE)
+def _print(thing: Any, **options: Any) -> None:
+    console = Console(width=None if sys.stdout.isatty() else _WIDTH_OF_A_PIPE)
+    with console.capture() as captured:
+        console.print(thing, **options)
+    write(captured.get(), sys.stdout)
 
 
 def _table(table: Table) -> rich.table.Table:

@@ -1,24 +1,31 @@
-"""Train through fragments with several methods, and say whether any beat the control.
+"""Train through fragments with several methods, and say which to use.
 
 Each finished run is added to DIR/records.jsonl, so the same command resumes after a stop.
 DIR/report.html and DIR/results.csv are then rebuilt from all of the folder's records.
 """
 
 import argparse
+import json
+import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
+from .. import terminal
 from ..comparison import networks
 from ..comparison.methods import DEFAULT_METHODS, METHODS, check_methods
+from ..comparison.metrics import METRICS
+from ..comparison.settings import Scaling, Settings
+from ..errors import users_input
+from ..records import Record
 from . import options
 
-DEMO = ("ionosphere", "pima", "wdbc")
+DEMO = "ionosphere"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "methods:\n" + "\n".join(f"  {n:12}{m.summary}" for n, m in METHODS.items())
+    parser.epilog = "methods:\n" + "\n".join(f"  {n:14}{m.summary}" for n, m in METHODS.items())
     parser.add_argument(
-        "data", nargs="*", metavar="DATA", help=f"{options.DATA_HELP} (default: {' '.join(DEMO)})"
+        "data", nargs="*", metavar="DATA", help=f"{options.DATA_HELP} (default: {DEMO})"
     )
     parser.add_argument(
         "--out",
@@ -27,12 +34,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="the results folder (default: %(default)s)",
     )
+    parser.add_argument(
+        "--json", action="store_true", help="print a list with one JSON object for each dataset"
+    )
     options.add_reading(parser)
     options.add_cutting(parser)
     group = parser.add_argument_group("training")
     group.add_argument(
         "--methods",
-        type=_methods,
+        type=options.checked(_methods),
         default=DEFAULT_METHODS,
         metavar="a,b",
         help=f"names from the list below, or all (default: {','.join(DEFAULT_METHODS)})",
@@ -50,34 +60,76 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NET",
         help=f"{networks.HELP} (default: one that suits the data)",
     )
+    group.add_argument(
+        "--scaling",
+        choices=get_args(Scaling),
+        help="whose training rows set the scales: the first fragment's, all, or none, for a "
+        "network that scales its own inputs (default: the first's, unless it is small or narrow)",
+    )
+    group.add_argument(
+        "--metric",
+        type=options.metric,
+        metavar="NAME",
+        help=f"{', '.join(METRICS)} (default: accuracy, or r2 for regression)",
+    )
     options.add_hardware(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    sources = [options.load(name, arguments) for name in arguments.data or DEMO]
+    names = arguments.data or [DEMO]
+    sources = [options.load(name, arguments) for name in names]
 
-    from ..comparison import runs, shift
+    from ..comparison import references, runs, shift
     from ..execution import Job
     from ..folder import Folder
     from ..hardware import Hardware
-    from .session import run_and_report
+    from .session import run_and_report, show_report
 
     hardware = Hardware.find(arguments.strategy)
     variants = runs.as_defined(arguments.methods)
+    keys = ("network", "epochs", "batch_size", "learning_rate", "scaling", "metric")
+    chosen = {key: getattr(arguments, key) for key in keys}
     jobs: list[Job] = []
-    for source in sources:
-        settings = options.settings(
-            source,
-            arguments,
-            network=arguments.network,
-            epochs=arguments.epochs,
-            batch_size=arguments.batch_size,
-            learning_rate=arguments.learning_rate,
-            precision=arguments.mixed_precision,
-        )
+    for name, source in zip(names, sources, strict=True):
+        with users_input():
+            settings = options.settings(
+                source, arguments, precision=arguments.mixed_precision, **chosen
+            )
+        if not arguments.scaling:
+            settings = runs.with_scaling(source, settings)
         jobs += runs.jobs("fragments", source, [settings], variants, arguments.seeds)
+        origin = _origin(name, arguments, settings)
+        jobs += references.jobs(source, settings, arguments.seeds, origin)
         jobs.append(shift.job(source, settings))
-    return run_and_report(jobs, Folder(arguments.out), hardware)
+    show = _show_json if arguments.json else show_report
+    return run_and_report(jobs, Folder(arguments.out), hardware, show=show)
+
+
+def _origin(name: str, arguments: argparse.Namespace, settings: Settings) -> dict[str, Any]:
+    """The words with which `train` reads the same data, and trains the same network."""
+    reading = options.reading(arguments)
+    return {
+        "data": name,
+        "by": reading.pop("by", None),
+        "reading": options.as_flags(reading),
+        "network": ["--network", settings.network],
+        "training": options.as_flags(
+            {
+                "epochs": settings.epochs,
+                "batch_size": arguments.batch_size,
+                "learning_rate": arguments.learning_rate,
+            }
+        ),
+    }
+
+
+def _show_json(records: list[Record], page: Path) -> None:
+    from ..comparison.outcomes import Comparison
+    from ..comparison.summary import summary
+
+    runs = [each for each in records if each.run.kind == "fragments" and each.status == "ok"]
+    found = [summary(each) | {"report": str(page)} for each in Comparison.all_in(runs)]
+    terminal.write(json.dumps(found, indent=2, allow_nan=False) + "\n", sys.stdout)
 
 
 def _methods(text: str) -> list[str]:
@@ -85,8 +137,5 @@ def _methods(text: str) -> list[str]:
     if names == ["all"]:
         already_reported = {method.beside for method in METHODS.values()}
         return [name for name in METHODS if name not in already_reported]
-    try:
-        check_methods(names)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from error
+    check_methods(names)
     return list(dict.fromkeys(names))

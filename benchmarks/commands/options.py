@@ -102,6 +102,19 @@ def reading(arguments: argparse.Namespace) -> dict[str, Any]:
     return {key: value for key in _READING if (value := getattr(arguments, key, None)) is not None}
 
 
+def as_flags(values: dict[str, Any]) -> list[str]:
+    """The words of a command line that give these arguments."""
+    words = []
+    for key, value in values.items():
+        flag = f"--{key.replace('_', '-')}"
+        for each in value if isinstance(value, list) else [value]:
+            if each is True:
+                words.append(flag)
+            elif each is not None:
+                words += [f"{flag}={each}"] if str(each).startswith("-") else [flag, str(each)]
+    return words
+
+
 def settings(source: Source, arguments: argparse.Namespace, **others: Any) -> Settings:
     """The settings that the cutting flags and `others` ask for."""
     split, count = arguments.split, arguments.fragments

@@ -1,6 +1,7 @@
 """The end that `compare` and `run` share: do the jobs, rebuild the report, and show the results."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from .. import terminal
 from ..execution import Job, execute
@@ -11,8 +12,17 @@ from ..records import Record
 from ..report import build
 
 
+def show_report(records: list[Record], page: Path) -> None:
+    terminal.show_report(build.sections(records, reporters()))
+    terminal.say(f"Report: {page}")
+
+
 def run_and_report(
-    jobs: Sequence[Job], folder: Folder, hardware: Hardware, not_run: Sequence[Record] = ()
+    jobs: Sequence[Job],
+    folder: Folder,
+    hardware: Hardware,
+    not_run: Sequence[Record] = (),
+    show: Callable[[list[Record], Path], None] = show_report,
 ) -> int:
     """Return the exit status: 1 if a run failed."""
     if hardware.is_chief:
@@ -22,7 +32,6 @@ def run_and_report(
     if hardware.is_chief:
         asked = {job.run.id for job in jobs} | {record.run.id for record in not_run}
         records = [record for record in build.write(folder, reporters()) if record.run.id in asked]
-        terminal.show_report(build.sections(records, reporters()))
-        terminal.say(f"Report: {folder.path / build.PAGE}")
+        show(records, folder.path / build.PAGE)
     hardware.wait_for_all()
     return 1 if failures else 0

@@ -171,6 +171,12 @@ def _effective_share(weights: np.ndarray) -> float:
     return float(np.mean(weights) ** 2 / np.mean(np.square(weights)))
 
 
+_NO_PRICE = "Only weights travel between the fragments."
+_FISHER = "The model's file holds no rows, but it does hold second moments of the inputs."
+_MOMENTS = "The model's file holds no rows, but it does reveal each class's mean and spread."
+_SAMPLE = "It needs a sample of every fragment, later ones included."
+
+
 @dataclass(frozen=True)
 class Method:
     """A way to train through fragments.
@@ -182,6 +188,8 @@ class Method:
         options: Its own settings. They are part of a run's identity.
         averaged: Whether its score is the mean over its stages, and not the last one's.
         in_turn: Whether its stages are the fragments. If not, they are rounds over all of them.
+        price: What it needs and reveals, for the recommendation.
+        flags: What makes `keras-shift train` do the same, if anything does.
         beside: A method that is trained in the same run, and always reported next to this one.
     """
 
@@ -191,6 +199,8 @@ class Method:
     options: dict[str, Any] = field(default_factory=dict)
     averaged: bool = False
     in_turn: bool = True
+    price: str = _NO_PRICE
+    flags: tuple[str, ...] | None = None
     beside: str | None = None
 
 
@@ -199,7 +209,11 @@ CEILING, CONTROL = "pooled", "sequential"
 METHODS = {
     CEILING: Method(pooled, "all fragments at once: the ceiling", "#7f7f7f", in_turn=False),
     "isolated": Method(isolated, "a new model for each fragment", "#8c564b", averaged=True),
-    CONTROL: Method(sequential, "one model carried through the fragments: the control", "#000000"),
+    CONTROL: Method(
+        sequential,
+        "one model carried through the fragments: the control",
+        "#000000",
+    ),
     "c3": Method(
         penalised,
         "a diagonal Fisher penalty of strength 0.1",
@@ -216,6 +230,7 @@ METHODS = {
         penalised_as_validated,
         "the default Fisher penalty, with its strength chosen on validation data",
         "#0072b2",
+        price=f"{_SAMPLE} {_FISHER}",
         beside="fisher-1",
     ),
     "fisher-1": Method(
@@ -223,9 +238,13 @@ METHODS = {
         "the default Fisher penalty at strength 1, which needs no validation data",
         "#56b4e9",
         {"strength": 1.0},
+        price=_FISHER,
     ),
     "replay": Method(
-        replayed, "sequential, with the validation rows added to every fragment", "#b8860b"
+        replayed,
+        "sequential, with the validation rows added to every fragment",
+        "#b8860b",
+        price=_SAMPLE,
     ),
     "average": Method(
         averaged,
@@ -242,28 +261,34 @@ METHODS = {
         "rows weighted towards the validation data by a classifier",
         "#009e73",
         {"estimator": "ClassifierRatio"},
+        price=_SAMPLE,
     ),
     "iwcv": Method(
         weighted_as_cross_validated,
         "iw, with its weights flattened as weighted cross-validation prefers",
         "#9bb820",
         {"estimator": "ClassifierRatio", "exponents": [0.0, 0.5, 1.0], "folds": 3},
+        price=_SAMPLE,
     ),
     "kmm": Method(
         weighted,
         "rows weighted towards the validation data by kernel mean matching",
         "#cc79a7",
         {"estimator": "KMM"},
+        price=_SAMPLE,
     ),
     "diw": Method(
         dynamically_weighted,
         "rows weighted at each step, to match the losses on validation data",
         "#6a3d9a",
         {"transform": "loss"},
+        price=_SAMPLE,
     ),
 }
 
-DEFAULT_METHODS = (CEILING, "isolated", CONTROL, "c3", "c3-trace", "fisher")
+DEFAULT_METHODS = (CEILING, CONTROL, "fisher-1")
+# First those that need no sample of other fragments. Any other follows in the order above.
+PREFERRED = ("moments", "fisher-1", "merge", "fisher", "replay")
 
 
 def check_methods(names: Iterable[str]) -> None:

@@ -9,9 +9,13 @@ from typing import Any
 import numpy as np
 
 from ..records import Record, Run
-from ..statistics import Estimate, gain_p_value, holm
-from .methods import CEILING, CONTROL, METHODS
+from ..statistics import Estimate
+from .gains import Gain, from_accuracies, from_blocks, from_seeds
+from .methods import CONTROL, METHODS
 from .metrics import METRICS
+from .references import MAJORITY, MEAN, REFERENCES
+
+FEWEST_TEST_ROWS = 20  # for a fragment to count as the worst
 
 
 class Comparison:
@@ -21,22 +25,30 @@ class Comparison:
         run: One of the runs, for what they share.
         details: Its details, for the same.
         runs: One run of each method.
-        outcomes: Method → seed → score, curve, matrix and notes. Methods are in the usual order.
+        outcomes: Method or reference → seed → what `scoring` describes, in the usual order.
+        methods: The keys of `outcomes` that are no references.
+        seconds: Each method's quickest run. The first also pays for compiling.
+        constant_name, constant: The reference that gives one answer, and one of its outcomes.
     """
 
     def __init__(self, records: Sequence[Record]) -> None:
         self.run, self.details = records[0].run, records[0].result.details
-        self.metric = METRICS[records[0].result.metric]
+        self.metric_name = records[0].result.metric
+        self.metric = METRICS[self.metric_name]
+        self.seconds: dict[str, float] = {}
         outcomes: dict[str, dict[int, dict[str, Any]]] = defaultdict(dict)
         self.runs: dict[str, Run] = {}
         for record, label in zip(records, _labels(records), strict=True):
             self.runs[label] = record.run
-            outcomes[label][record.run.seed] = record.result.details | {
-                "score": record.result.score
-            }
+            self.seconds[label] = min(record.seconds, self.seconds.get(label, math.inf))
+            outcome = record.result.details | {"score": record.result.score}
+            outcomes[label][record.run.seed] = with_next(outcome)
             for name, outcome in record.result.details.get("beside", {}).items():
-                outcomes[name].setdefault(record.run.seed, outcome)
+                outcomes[name].setdefault(record.run.seed, with_next(outcome))
         self.outcomes = {label: outcomes[label] for label in in_order(outcomes)}
+        self.methods = [label for label in self.outcomes if label not in REFERENCES]
+        self.constant_name = next((name for name in (MAJORITY, MEAN) if name in outcomes), None)
+        self.constant = next(iter(outcomes.get(self.constant_name or "", {}).values()), {})
 
     @classmethod
     def all_in(cls, records: Sequence[Record]) -> list["Comparison"]:
@@ -58,10 +70,10 @@ class Comparison:
 
     def title(self, others: Sequence["Comparison"], ignored: Sequence[str] = ()) -> str:
         """The dataset's name, and what sets this comparison apart from others on the same name."""
-        namesakes = [each._facts for each in others if each.run.dataset == self.run.dataset]
+        namesakes = [_facts(each.run) for each in others if each.run.dataset == self.run.dataset]
         apart = [
             _setting(name, value)
-            for name, value in self._facts.items()
+            for name, value in _facts(self.run).items()
             if name not in ignored and any(other.get(name) != value for other in namesakes)
         ]
         if self.run.settings["corruption"] and len({f["corruption"] for f in namesakes}) == 1:
@@ -70,22 +82,20 @@ class Comparison:
         return self.run.dataset + (f" ({text})" if text else "")
 
     @property
-    def _facts(self) -> dict[str, Any]:
-        return self.run.settings | {"data": self.run.checksum[:8]}
-
-    @property
     def fragments(self) -> int:
         return len(self.details["fragments"])
 
     @property
     def seeds(self) -> str:
         """How many seeds the methods have: `5`, or `2–5` while runs are missing."""
-        counts = sorted({len(runs) for runs in self.outcomes.values()})
+        counts = sorted(
+            {len(runs) for name, runs in self.outcomes.items() if name in self.methods} or {0}
+        )
         return str(counts[0]) if len(counts) == 1 else f"{counts[0]}–{counts[-1]}"
 
-    def by_seed(self, method: str, name: str = "score") -> dict[int, float]:
+    def by_seed(self, method: str, name: str = "score") -> dict[int, Any]:
         runs = self.outcomes.get(method, {})
-        return {seed: outcome[name] for seed, outcome in runs.items() if name in outcome}
+        return {seed: each[name] for seed, each in runs.items() if each.get(name) is not None}
 
     def means(self, method: str) -> dict[int, float]:
         """By seed, the mean of the scores after each fragment."""
@@ -95,41 +105,59 @@ class Comparison:
 
     def values(self, method: str, name: str) -> np.ndarray:
         """One of the method's outcomes, stacked over seeds."""
-        return np.array([outcome[name] for outcome in self.outcomes[method].values()], float)
+        return np.array(list(self.by_seed(method, name).values()), float)
 
-    def score(self, method: str) -> Estimate:
-        return Estimate.of(self.values(method, "score").tolist())
+    def score(self, method: str, name: str = "score") -> Estimate:
+        return Estimate.of(self.values(method, name).tolist())
 
     @functools.cached_property
     def gains(self) -> dict[str, Estimate]:
-        """Each other method's difference from the control, over the seeds that both have."""
+        """Each other method's difference from the control, with its error over seeds alone."""
         control = self.by_seed(CONTROL)
         return {
             method: gain
-            for method in self.outcomes
+            for method in self.methods
             if method != CONTROL and (gain := differences(self.by_seed(method), control))
         }
 
-    @property
-    def contenders(self) -> list[str]:
-        """The methods that may beat the control. Pooling is what they try to do without."""
-        return [method for method in self.gains if method != CEILING]
+    def gain(self, method: str, baseline: str, on: str = "score") -> Gain | None:
+        """How much better `method` is, over the seeds that both have. `on` may be "next"."""
+        seeds = [seed for seed in self.by_seed(method, on) if seed in self.by_seed(baseline, on)]
+        if not seeds:
+            return None
+        pairs = [(self.outcomes[method][seed], self.outcomes[baseline][seed]) for seed in seeds]
+        ahead = self.metric.sign * np.array([ours[on] - theirs[on] for ours, theirs in pairs])
+        if all("left_out" in outcome for pair in pairs for outcome in pair):
+            blocks = np.array([[each["left_out"][on] for each in pair] for pair in pairs], float)
+            return from_blocks(ahead, self.metric.sign * (blocks[:, 0] - blocks[:, 1]))
+        test_rows, share = self.details["test_rows"], self.run.settings["test_share"]
+        if self.metric_name == "accuracy":
+            scores = np.array([[each[on] for each in pair] for pair in pairs]).T
+            return from_accuracies(scores[0], scores[1], test_rows, share or 1)
+        return from_seeds(ahead, bool(share) * test_rows / sum(self.details["training_rows"]))
 
-    def p_value(self, method: str) -> float:
-        """The p-value of a method's gain, taken alone."""
-        test_rows = self.details["test_rows"]
-        redrawn = test_rows if self.run.settings["test_share"] else 0
-        return gain_p_value(
-            self.gains[method],
-            test_per_train=redrawn / sum(self.details["training_rows"]),
-            resolution=1 / test_rows if self.metric is METRICS["accuracy"] else 1e-3,
-        )
+    def adapting(self, method: str, on: str = "score") -> Estimate | None:
+        """What the same network gains from each fragment's own normalization statistics."""
+        adapted = self.by_seed(method, "adapted" if on == "score" else "adapted_next")
+        pair = adapted, self.by_seed(method, on)
+        return differences(*pair[:: self.metric.sign])
 
-    @functools.cached_property
-    def adjusted_p_values(self) -> dict[str, float]:
-        """The contenders' p-values, adjusted for their number. Too few seeds give no entry."""
-        adjusted = zip(self.contenders, holm(list(map(self.p_value, self.contenders))), strict=True)
-        return {method: p for method, p in adjusted if not math.isnan(p)}
+    def finals(self, method: str) -> np.ndarray:
+        """The final score on each fragment's test rows, as a mean over seeds. NaN for none."""
+        matrices = np.ma.masked_invalid(self.values(method, "matrix"))
+        is_averaged = method in METHODS and METHODS[method].averaged
+        return matrices[:, 0 if is_averaged else -1 :].mean(axis=(0, 1)).filled(np.nan)
+
+    def worst(self, method: str) -> tuple[str, float] | None:
+        """The fragment that is served worst at the end, of those with enough test rows."""
+        scores, sizes = self.finals(method), np.array(self.details["training_rows"])
+        if not len(scores):
+            return None
+        scores[sizes * self.details["test_rows"] / sizes.sum() < FEWEST_TEST_ROWS] = np.nan
+        if np.isfinite(scores).sum() < 2:
+            return None
+        at = np.nanargmin(self.metric.sign * scores)
+        return self.details["fragments"][at], float(scores[at])
 
 
 def differences(
@@ -142,9 +170,21 @@ def differences(
     return Estimate.of(paired) if paired else None
 
 
+def with_next(outcome: dict[str, Any]) -> dict[str, Any]:
+    """An outcome of release 0.1 has no `next`, but its matrix holds the scores for one."""
+    matrix = np.array(outcome.get("matrix", []), float)
+    if "left_out" in outcome or matrix.ndim < 2 or not np.isfinite(matrix.diagonal(1)).any():
+        return outcome
+    return outcome | {"next": float(np.nanmean(matrix.diagonal(1)))} if len(matrix) > 1 else outcome
+
+
 def in_order(labels: Iterable[str]) -> list[str]:
     """Methods in the order of `METHODS`."""
     return sorted(labels, key=_position)
+
+
+def _facts(run: Run) -> dict[str, Any]:
+    return run.settings | {"data": run.checksum[:8]}
 
 
 def _setting(name: str, value: Any) -> str:

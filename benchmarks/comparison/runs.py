@@ -8,6 +8,7 @@ A record's `details` are:
 - `beside`: the outcome of the method trained beside this one.
 """
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -20,10 +21,13 @@ from ..execution import Job
 from ..hardware import Hardware
 from ..records import Record, Result, Run
 from .methods import METHODS
+from .metrics import METRICS
 from .networks import hidden_widths
+from .outcomes import with_next
+from .references import REFERENCES
 from .scoring import train_and_test
 from .settings import MOST_FRAGMENTS, Settings
-from .task import prepare
+from .task import is_first_a_yardstick, prepare
 
 if TYPE_CHECKING:
     pass
@@ -55,10 +59,23 @@ def jobs(
                 yield Job(run, functools.partial(_perform, run, source, each))
 
 
-def columns(record: Record) -> dict[str, Any]:
-    details = record.result.details
-    scores = {name: outcome["score"] for name, outcome in details.get("beside", {}).items()}
-    scores |= {"adapted": details["adapted"]} if "adapted" in details else {}
+def with_scaling(source: Source, settings: Settings) -> Settings:
+    """Let all training rows set a table's scales, if those of its first fragment will not do."""
+    dataset = source.dataset
+    if source.embedded or dataset.x.ndim != 2 or dataset.y is None:
+        return settings
+    with users_input(dataset.name):
+        will_do = is_first_a_yardstick(dataset, settings)
+    return settings if will_do else dataclasses.replace(settings, scaling="all")
+
+
+def columns(record: Record) -> dict[str, Any] | None:
+    if record.run.method in REFERENCES:
+        return None
+    details = with_next(record.result.details)
+    scores = {"next": details.get("next")}
+    scores |= {name: outcome["score"] for name, outcome in details.get("beside", {}).items()}
+    scores |= {name: details[name] for name in ("adapted", "adapted_next") if name in details}
     return {f"score_{name}": score for name, score in scores.items()} | record.run.options
 
 
@@ -80,6 +97,14 @@ def _check(source: Source, settings: Settings) -> None:
             f"compare needs 2 to {MOST_FRAGMENTS} fragments, and there would be "
             f"{settings.fragments:,}. Change {flag}."
         )
+    if settings.metric and METRICS[settings.metric].for_classes != bool(dataset.class_names):
+        fitting = [
+            name for name, m in METRICS.items() if m.for_classes == bool(dataset.class_names)
+        ]
+        raise ValueError(
+            f"--metric {settings.metric} is not for {dataset.task}. Choose one of "
+            f"{', '.join(fitting)}, or another --task."
+        )
     if dataset.is_image and not np.isfinite(dataset.x).all():
         raise ValueError("some pixels are NaN or infinite.")
     if settings.corruption and not dataset.is_image:
@@ -99,13 +124,7 @@ def _perform(run: Run, source: Source, settings: Settings, hardware: Hardware) -
     task = prepare(source.dataset, settings, run.seed)
     learner = shared_learner(task.test[0].shape[1:], task.classes, settings.recipe, hardware)
     learner.seed = run.seed
-    details = {
-        "fragments": task.names,
-        "training_rows": [len(x) for x, _ in task.training.fragments],
-        "validation_rows": len(task.training.validation[0]),
-        "test_rows": len(task.test[0]),
-        **train_and_test(METHODS[run.method], run.options, learner, task),
-    }
+    details = task.sizes() | train_and_test(METHODS[run.method], run.options, learner, task)
     if beside := METHODS[run.method].beside:
         details["beside"] = {
             beside: train_and_test(METHODS[beside], METHODS[beside].options, learner, task)

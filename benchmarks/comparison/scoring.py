@@ -118,4 +118,5 @@ def _mean_of_defined(scores: list[np.ndarray]) -> np.ndarray:
 
 def _rounded(values: Any, digits: int) -> np.ndarray:
     """To significant digits, since a mean error may be of any size."""
-    return np.vectorize(lambda value: float(f"{value:.{digits}g}"), otypes=[float])(values)
+    values = np.asarray(values, float)
+    return np.reshape([float(f"{value:.{digits}g}") for value in values.flat], values.shape)

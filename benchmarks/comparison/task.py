@@ -53,6 +53,15 @@ class Task:
     test_ids: np.ndarray
     target_unit: float = 1.0
 
+    def sizes(self) -> dict[str, Any]:
+        """What each record says about the split."""
+        return {
+            "fragments": self.names,
+            "training_rows": [len(x) for x, _ in self.training.fragments],
+            "validation_rows": len(self.training.validation[0]),
+            "test_rows": len(self.test[0]),
+        }
+
     @functools.cached_property
     def test_rows_of(self) -> list[np.ndarray]:
         """For each fragment, the positions of its rows in the test set."""

@@ -1,60 +1,60 @@
-"""One plain sentence on whether anything beat the control."""
+"""Which method to use. The rule is fixed before any result is seen.
 
-from collections.abc import Sequence
+The main comparison is the control against the first of `PREFERRED` that ran. It is won if the 95%
+interval lies above 0. Only then are the other methods tested at that level, divided among them.
+If it is lost, one of them needs overwhelming evidence.
+"""
 
-from ..statistics import FEWEST_SEEDS, LEVEL, holm
-from ..text import counted, listed, p_value
-from .methods import CEILING, CONTROL
+from dataclasses import dataclass
+
+from ..statistics import LEVEL
+from .gains import Gain
+from .methods import CEILING, CONTROL, PREFERRED
 from .outcomes import Comparison
 
-
-def verdict(comparison: Comparison) -> str:
-    gains, p = comparison.gains, comparison.adjusted_p_values
-    if CONTROL not in comparison.outcomes:
-        return f"There is no verdict without the control: add {CONTROL} to --methods."
-    if not comparison.contenders:
-        return f"There is no verdict: no method that works on fragments ran beside {CONTROL}."
-
-    def lead(method: str) -> str:
-        return f"{comparison.metric.show(gains[method].mean)} {comparison.metric.unit}"
-
-    ranked = sorted(p or comparison.contenders, key=lambda method: -gains[method].mean)
-    best, seeds = ranked[0], counted(min(gains[method].count for method in ranked), "seed")
-    if not p:
-        ahead = f", though {best} is ahead by {lead(best)}" if gains[best].mean > 0 else ""
-        return (
-            f"With {seeds} there is no telling whether any method beat {CONTROL}{ahead}: "
-            f"that takes --seeds {FEWEST_SEEDS} or more."
-        )
-    allowing = f"over {seeds}" + (f", allowing for {len(p)} methods" if len(p) > 1 else "")
-    if winners := [method for method in ranked if p[method] < LEVEL]:
-        leads = listed([lead(method) for method in winners])
-        return f"{listed(winners)} beat {CONTROL}, by {leads} (p < {LEVEL} {allowing})."
-    nothing = "Short of pooling the data, no" if CEILING in gains else "No"
-    if gains[best].mean <= 0:
-        return f"{nothing} method beat {CONTROL}: none was ahead of it on average over {seeds}."
-    best = min(ranked, key=comparison.p_value)  # the nearest to a win
-    return (
-        f"{nothing} method clearly beat {CONTROL}: {best} is ahead by {lead(best)}, "
-        f"which could be chance (p = {p_value(p[best])} {allowing})."
-    )
+_OVERWHELMING = 0.001
+_WORTHWHILE = 0.01  # of a score that runs up to 1; of a loss, this share of the control's
 
 
-def overall_verdict(comparisons: Sequence[Comparison], titles: Sequence[str]) -> str:
-    """The same for several comparisons, which is stricter: it allows for all of their tests."""
-    tests = [
-        (method, title, comparison.p_value(method))
-        for comparison, title in zip(comparisons, titles, strict=True)
-        for method in comparison.adjusted_p_values
-    ]
-    if not tests:
-        return f"There is no verdict: that takes {CONTROL}, a rival and {FEWEST_SEEDS} seeds."
-    wins: dict[str, list[str]] = {}
-    for (method, title, _), p in zip(tests, holm([test[2] for test in tests]), strict=True):
-        if p < LEVEL:
-            wins.setdefault(method, []).append(title)
-    allowing = f"Allowing for all {counted(len(tests), 'test')}"
-    if not wins:
-        return f"{allowing}, no method that works on fragments clearly beat {CONTROL}."
-    clauses = [f"{method} beat {CONTROL} on {listed(places)}" for method, places in wins.items()]
-    return f"{allowing}, {'; '.join(clauses)} (p < {LEVEL})."
+@dataclass(frozen=True)
+class Verdict:
+    """What the runs say about one score.
+
+    Attributes:
+        method: The one to use.
+        main: The method of the main comparison, if any ran beside the control.
+        gains: Each contender's gain over the control, in order of preference.
+        winners: Those whose gain is clear, and large enough to be worth having.
+        worthwhile: The smallest such gain.
+    """
+
+    method: str
+    main: str | None
+    gains: dict[str, Gain]
+    winners: list[str]
+    worthwhile: float
+
+
+def judge(comparison: Comparison, on: str = "score") -> Verdict:
+    """Judge by the score on all fragments, or with `on="next"`, by that on the next one."""
+    contenders = [each for each in comparison.methods if each not in (CEILING, CONTROL)]
+    contenders.sort(key=lambda each: (*PREFERRED, each).index(each))
+    gains = {each: gain for each in contenders if (gain := comparison.gain(each, CONTROL, on))}
+    if not gains:
+        return Verdict(CONTROL, None, gains, [], _WORTHWHILE)
+    main, worthwhile = next(iter(gains)), _WORTHWHILE
+    if comparison.metric.sign < 0:
+        worthwhile *= comparison.score(CONTROL, on).mean
+
+    def is_clear(gain: Gain | None, level: float = LEVEL / 2) -> bool:
+        return gain is not None and gain.p_value < level and gain.mean >= worthwhile
+
+    winners = [main] if is_clear(gains[main]) else []
+    others = list(gains)[1:]
+    level = LEVEL / 2 if winners else _OVERWHELMING
+    winners += [each for each in others if is_clear(gains[each], level / len(others))]
+    method = winners[0] if winners else CONTROL
+    for rival in winners[1:]:
+        if is_clear(comparison.gain(rival, method, on)):
+            method = rival
+    return Verdict(method, main, gains, winners, worthwhile)

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import types
 import typing
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -35,6 +36,15 @@ def require_positive(entry: object, *names: str) -> None:
         value = getattr(entry, name)
         if 0 in (value if isinstance(value, tuple) else (value,)):
             raise ValueError(f"{name} must be above 0.")
+
+
+def require_known(names: Iterable[str], known: Collection[str], noun: str) -> None:
+    for name in names:
+        if name not in known:
+            raise ValueError(
+                f"there is no {noun} {name!r}.{did_you_mean(name, known)} "
+                f"The {noun}s are {', '.join(known)}."
+            )
 
 
 def entry_from(cls: Any, keys: dict[str, Any]) -> Any:

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from ..report.blocks import Reporter
+from ..speed import table
 
 if TYPE_CHECKING:
     from ..execution import Job
@@ -22,6 +23,8 @@ KINDS = {
     "foldwise": ".fragments.foldwise",
     "ranking": ".fragments.ranking",
     "forgetting": ".forgetting.kind",
+    "verdicts": ".verdicts",
+    "weighting": ".weighting",
     "shift": "..comparison.shift",
     "label-noise": ".label_noise.kind",
     "norm-images": ".normalization.images",
@@ -44,5 +47,5 @@ def module(kind: str) -> Kind:
 
 
 def reporters() -> dict[str, Reporter]:
-    """Every kind, for `report.build`."""
-    return {kind: module(kind) for kind in KINDS}
+    """Every kind, for `report.build`, and the rows that `benchmarks.speed` records."""
+    return {**{kind: module(kind) for kind in KINDS}, "speed": table}

@@ -21,6 +21,14 @@ class Paragraph:
 
 
 @dataclass(frozen=True)
+class Code:
+    """Commands to type."""
+
+    lines: Sequence[str]
+    essential: bool = True
+
+
+@dataclass(frozen=True)
 class Table:
     """Rows of text. The first column names the row, and the others are aligned as numbers."""
 
@@ -39,7 +47,7 @@ class Figure:
     draw: Callable[[], "matplotlib.figure.Figure"]
 
 
-Block = Paragraph | Table | Figure
+Block = Paragraph | Code | Table | Figure
 
 
 @dataclass(frozen=True)
@@ -50,7 +58,7 @@ class Section:
     blocks: Sequence[Block]
     dataset: str = ""
 
-    def words(self, *, everything: bool = False) -> list[Paragraph | Table]:
+    def words(self, *, everything: bool = False) -> list[Paragraph | Code | Table]:
         """The essential blocks, or all of them, without the figures."""
         return [b for b in self.blocks if not isinstance(b, Figure) and (everything or b.essential)]
 

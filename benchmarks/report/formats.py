@@ -14,7 +14,7 @@ from pathlib import Path
 import jinja2
 
 from ..text import printable
-from .blocks import Block, Figure, Paragraph, Section, Table
+from .blocks import Block, Code, Figure, Paragraph, Section, Table
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,10 @@ class Picture:
     @property
     def data_url(self) -> str:
         return f"data:image/png;base64,{base64.b64encode(self.png).decode()}"
+
+
+class _Verbatim(str):
+    """A line of Markdown's indented code, in which no character has a meaning."""
 
 
 def render(name: str, sections: Sequence[Section], pictures: Mapping[Figure, Picture]) -> str:
@@ -42,13 +46,16 @@ def _template(name: str) -> jinja2.Template:
     escape = _ESCAPES[Path(name).suffix]
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        finalize=lambda value: escape(printable(str(value))),
+        finalize=lambda value: (
+            value if isinstance(value, _Verbatim) else escape(printable(str(value)))
+        ),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    for kind in (Paragraph, Table):
+    environment.filters["verbatim"] = lambda text: _Verbatim(printable(text))
+    for kind in (Paragraph, Code, Table):
         environment.tests[kind.__name__.lower()] = kind.__instancecheck__
     return environment.get_template(f"{name}.jinja")
 

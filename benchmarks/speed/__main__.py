@@ -1,38 +1,72 @@
-"""Print the table of docs/speed.md. Run it on an idle machine."""
+"""Measure time and memory, on an idle machine. `benchmarks.results_page` then fills the manual."""
 
 import argparse
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
-from .. import startup
+from .. import startup, terminal
+from ..execution import finished
+from ..folder import Folder
+from ..hardware import Hardware
+from ..records import Result, Run
+from .table import Row, cells
+
+Group = Callable[[int, int], Iterator[Row]]  # takes the rows of an epoch and the timed rounds
+
+
+def topics() -> dict[str, list[Group]]:
+    """The tables, each with the groups of its rows."""
+    from . import command, growth, library, reading, weighting
+
+    return {
+        "Time": [
+            library.penalty,
+            library.consolidate,
+            library.transformer,
+            library.diw,
+            library.adaptive,
+            library.small_fragments,
+            command.compare,
+            command.demo,
+            command.usage,
+        ],
+        "Growth": [growth.resnet, growth.more_rows, growth.more_fragments, command.more_runs],
+        "Weighting": [weighting.kmm_against_adapt, weighting.kmm_growth],
+        "Reading": [reading.reading],
+    }
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     startup.import_library()
-    from . import command, growth, library, timing
-
-    groups = {
-        group.__name__: group
-        for group in (
-            *(library.penalty, library.consolidate, library.diw, library.adaptive),
-            *(library.small_fragments, command.compare, command.usage),
-            *(growth.resnet, growth.more_rows, growth.more_fragments, growth.more_runs),
-        )
-    }
+    groups = {each.__name__: (topic, each) for topic, found in topics().items() for each in found}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=groups, default=groups, help="what to measure")
     parser.add_argument("--rows", type=int, default=6400, help="the rows of an epoch")
-    parser.add_argument("--repeats", type=int, default=15, help="the timed rounds")
+    parser.add_argument("--repeats", type=int, default=9, help="the timed rounds")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("keras-shift-results/speed"),
+        help="the folder whose records of these groups are replaced (default: %(default)s)",
+    )
     options = parser.parse_args(arguments)
 
-    _print(field.capitalize() for field in timing.Row._fields)
-    _print("---" for _ in timing.Row._fields)
+    folder, hardware = Folder(options.out), Hardware.find("single")
+    folder.create()
+    settings = {"rows": options.rows, "repeats": options.repeats}
     for name in options.only:
-        for row in groups[name](options.rows, options.repeats):
-            _print(row)
-
-
-def _print(cells: Iterable[str]) -> None:
-    print(f"| {' | '.join(cells)} |", flush=True)
+        (topic, group), start, records = groups[name], time.perf_counter(), []
+        for number, row in enumerate(group(options.rows, options.repeats)):
+            terminal.say(" | ".join(filter(None, cells(row))))
+            place = [list(groups).index(name), number]
+            result = Result(
+                row.unit, row.value, {"topic": topic, "place": place, "row": row._asdict()}
+            )
+            run = Run("speed", name, "", settings, row.measure, {}, 0)
+            records.append(finished(run, "ok", result, "", hardware, start))
+        if records:
+            folder.replace_dataset(name, records)
 
 
 if __name__ == "__main__":

@@ -8,10 +8,9 @@ from collections.abc import Iterator
 
 import keras_shift as ks
 
-from ..comparison.settings import Settings
-from ..comparison.task import prepare
-from ..datasets import Source
-from .timing import Row, timed
+from ..memory import apart, peak_megabytes
+from .table import Row
+from .timing import timed
 from .workloads import compiled
 
 _RUNNER = __name__.partition(".")[0]
@@ -24,32 +23,45 @@ _COMPARE = (
 
 def compare(rows: int, repeats: int) -> Iterator[Row]:
     """The baseline is one seed's fits, each round, times the number of seeds and methods."""
-    dataset = ks.data.load("pima")
-    settings = Settings.suiting(Source.of(dataset), fragments=_FRAGMENTS)
-    fragments = prepare(dataset, settings, 0).training.fragments
+    parts = [
+        each.split(0.13)[0] for each in ks.data.fragment(ks.data.load("pima"), count=_FRAGMENTS)
+    ]
+    scale = ks.data.Scaler().fit(parts[0].x).transform
+    fragments = [(scale(x), y) for x, y in parts]
 
     def stock_fits() -> None:
         network = compiled(ks.networks.mlp(fragments[0][0].shape[1:], 2))
         for x, y in fragments:
-            network.fit(x, y, settings.batch_size, _EPOCHS, verbose=0)
+            network.fit(x, y, 32, _EPOCHS, verbose=0)
 
-    def command() -> None:
-        with tempfile.TemporaryDirectory() as folder:
-            _python("-m", _RUNNER, *_COMPARE.split(), "--out", folder)
-
-    rounds = [(timed(command), timed(stock_fits)) for _ in range(min(repeats, 3))]
+    rounds = [(timed(_command, _COMPARE), timed(stock_fits)) for _ in range(min(repeats, 3))]
     ours, sample = map(statistics.median, zip(*rounds, strict=True))
-    stock = sample * _SEEDS * len(_METHODS)
-    faster = f"{stock / ours:.0f}× faster"
-    yield Row(f"`{_COMPARE}`", f"{ours:.1f} s", f"{stock:.0f} s", faster, "30× faster")
+    yield Row(_COMPARE, ours, sample * _SEEDS * len(_METHODS), target="at most 0.033×")
+
+
+def demo(rows: int, repeats: int) -> Iterator[Row]:
+    seconds = [timed(_command, "compare") for _ in range(min(repeats, 3))]
+    yield Row("compare, the demo", statistics.median(seconds), target="under 60 s")
 
 
 def usage(rows: int, repeats: int) -> Iterator[Row]:
-    log = _python("-X", "importtime", "-m", _RUNNER, "--help").stderr
-    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     seconds = [timed(_python, "-m", _RUNNER, "--help") for _ in range(repeats)]
-    found = "imports TensorFlow" if "tensorflow" in imported else "no TensorFlow"
-    yield Row("`--help`", f"{statistics.median(seconds):.2f} s", "", found, "no TensorFlow")
+    yield Row("keras-shift --help", statistics.median(seconds))
+
+
+def more_runs(rows: int, repeats: int) -> Iterator[Row]:
+    before, after = (apart(_peak_of_runs, count) for count in (100, 1000))
+    yield Row("Peak memory of compare with 1,000 runs, against 100", after, before, "MB", "flat")
+
+
+def _peak_of_runs(count: int) -> float:
+    _command(f"compare pima --methods sequential,c3 --epochs 10 --seeds {count // 2}")
+    return peak_megabytes(of_children=True)
+
+
+def _command(words: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        _python("-m", _RUNNER, *words.split(), "--out", folder)
 
 
 def _python(*arguments: str) -> "subprocess.CompletedProcess[str]":

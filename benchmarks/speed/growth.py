@@ -1,9 +1,6 @@
 """How time and memory grow. Each case runs in a process of its own, for a peak of its own."""
 
-import contextlib
-import io
 import statistics
-import tempfile
 from collections.abc import Iterator
 from functools import partial
 
@@ -11,20 +8,20 @@ import keras
 
 import keras_shift as ks
 
-from .. import cli
 from ..memory import apart, peak_megabytes
-from .timing import Row, alternately, compared, timed
+from .table import Row
+from .timing import alternately, compared, timed
 from .workloads import CLASSES, NETWORKS, compiled, images
 
 
 def resnet(rows: int, repeats: int) -> Iterator[Row]:
-    measure = 'Peak memory, `consolidate`, ResNet-50 at 224 × 224, `"auto"`'
-    yield Row(measure, f"{apart(_resnet) / 1000:.1f} GB", "", "", "at most 4 GB")
+    measure = "Peak memory, consolidate, ResNet-50 at 224 × 224, default structure"
+    yield Row(measure, apart(_resnet) / 1000, unit="GB", target="at most 4 GB")
 
 
 def more_rows(rows: int, repeats: int) -> Iterator[Row]:
     seconds, before, after = apart(_more_rows, rows, repeats)
-    yield compared("`consolidate`, LeNet, 10× the rows", seconds["all"], seconds["tenth"], 10)
+    yield compared("consolidate, LeNet, 10× the rows", seconds["all"], seconds["tenth"], 10)
     yield _flat("Peak memory of the same", after, before)
 
 
@@ -32,13 +29,8 @@ def more_fragments(rows: int, repeats: int) -> Iterator[Row]:
     seconds, peaks = apart(_more_fragments)
     late, early = statistics.median(seconds[-10:]), statistics.median(seconds[1:11])
     measure = "A fragment's time, LeNet: the last 10 of 100, against the first"
-    yield Row(measure, f"{late:.2f} s", f"{early:.2f} s", f"{late / early:.2f}×", "flat")
+    yield Row(measure, late, early, target="flat")
     yield _flat("Peak memory after 100 fragments, against 10", peaks[-1], peaks[9])
-
-
-def more_runs(rows: int, repeats: int) -> Iterator[Row]:
-    before, after = (apart(_runs, count) for count in (100, 1000))
-    yield _flat("Peak memory of `compare` with 1,000 runs, against 100", after, before)
 
 
 def _resnet() -> float:
@@ -69,17 +61,5 @@ def _more_fragments() -> tuple[list[float], list[float]]:
     return seconds, peaks
 
 
-def _runs(count: int) -> float:
-    command = f"compare pima --methods sequential,c3 --epochs 10 --seeds {count // 2}"
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        contextlib.redirect_stdout(io.StringIO()),
-        contextlib.redirect_stderr(io.StringIO()) as errors,
-    ):
-        if cli.main([*command.split(), "--out", folder]):
-            raise RuntimeError(errors.getvalue())
-    return peak_megabytes()
-
-
 def _flat(measure: str, after: float, before: float) -> Row:
-    return Row(measure, f"{after:,.0f} MB", f"{before:,.0f} MB", f"{after / before:.2f}×", "flat")
+    return Row(measure, after, before, "MB", "flat")

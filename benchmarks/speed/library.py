@@ -7,8 +7,18 @@ import numpy as np
 
 import keras_shift as ks
 
-from .timing import Row, alternately, compared, timed, timed_pass
-from .workloads import CLASSES, COLOUR, NETWORKS, compiled, images
+from .table import Row
+from .timing import alternately, compared, timed, timed_pass
+from .workloads import (
+    CLASSES,
+    COLOUR,
+    NETWORKS,
+    TOKENS,
+    VOCABULARY,
+    compiled,
+    images,
+    small_transformer,
+)
 
 _MOST_FOR_FIT = {"diagonal": 1.10, "kronecker": 1.25}
 
@@ -23,7 +33,7 @@ def penalty(rows: int, repeats: int) -> Iterator[Row]:
     epochs = {name: partial(timed_pass, model.fit, x, y, 64) for name, model in models.items()}
     seconds = alternately(epochs, repeats)
     for structure, most in _MOST_FOR_FIT.items():
-        measure = f"Penalised `fit` epoch, LeNet, {structure}"
+        measure = f"Penalised fit epoch, LeNet, {structure}"
         yield compared(measure, seconds[structure], seconds["stock"], most)
 
 
@@ -36,8 +46,21 @@ def consolidate(rows: int, repeats: int) -> Iterator[Row]:
             actions[structure] = partial(timed, model.consolidate, x, y)
         seconds = alternately(actions, repeats)
         for structure in _MOST_FOR_FIT:
-            measure = f"`consolidate`, {name}, {structure}"
+            measure = f"consolidate, {name}, {structure}"
             yield compared(measure, seconds[structure], seconds["stock"], 1.5)
+
+
+def transformer(rows: int, repeats: int) -> Iterator[Row]:
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(VOCABULARY, size=(rows, TOKENS)), rng.integers(CLASSES, size=rows)
+    stock, model = compiled(small_transformer()), compiled(ks.FisherModel(small_transformer()))
+    actions = {
+        "stock": partial(timed_pass, stock.fit, x, y, 64),
+        "ours": partial(timed, model.consolidate, x, y),
+    }
+    seconds = alternately(actions, repeats)
+    measure = f"consolidate, a transformer with a vocabulary of {VOCABULARY:,}"
+    yield compared(measure, seconds["ours"], seconds["stock"], 1.5)
 
 
 def diw(rows: int, repeats: int) -> Iterator[Row]:
@@ -75,5 +98,5 @@ def small_fragments(rows: int, repeats: int) -> Iterator[Row]:
         },
         min(repeats, 3),
     )
-    measure = "`fit_fragments`, 5 × 100 rows, 20 epochs"
+    measure = "fit_fragments, 5 × 100 rows, 20 epochs"
     yield compared(measure, seconds["ours"], seconds["stock"], 1.0)

@@ -3,21 +3,12 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
 
-
-class Row(NamedTuple):
-    """One line of the table."""
-
-    measure: str
-    value: str
-    baseline: str
-    ratio: str
-    target: str
-
+from .table import Row
 
 Seconds = dict[str, list[float]]
 
@@ -51,13 +42,7 @@ def alternately(timers: Mapping[str, Callable[[], float]], repeats: int) -> Seco
 
 
 def compared(measure: str, seconds: list[float], baseline: list[float], most: float) -> Row:
-    """The medians of both, and the median and quartiles of the rounds' ratios."""
-    ratios = [ours / theirs for ours, theirs in zip(seconds, baseline, strict=True)]
-    low, median, high = np.percentile(ratios, [25, 50, 75])
-    return Row(
-        measure,
-        f"{statistics.median(seconds):.2f} s",
-        f"{statistics.median(baseline):.2f} s",
-        f"{median:.2f}× ({low:.2f} to {high:.2f})",
-        f"at most {most:g}×",
-    )
+    """The medians of both, and the quartiles of the rounds' ratios."""
+    low, high = np.percentile(np.divide(seconds, baseline), [25, 75])
+    value, against = statistics.median(seconds), statistics.median(baseline)
+    return Row(measure, value, against, "s", f"at most {most:g}×", (low, high))

@@ -10,10 +10,22 @@ import keras_shift as ks
 Model = TypeVar("Model", bound=keras.Model)
 GREY, COLOUR, CLASSES = (28, 28, 1), (32, 32, 3), 10
 
+VOCABULARY, TOKENS = 8000, 32
+
 NETWORKS = {
     "LeNet": lambda: ks.networks.lenet(GREY, CLASSES),
     "MLP 784-256-256-10": lambda: ks.networks.mlp(GREY, CLASSES, hidden=(256, 256)),
 }
+
+
+def small_transformer(width: int = 64) -> keras.Model:
+    """One block with four heads, on sequences of `TOKENS` tokens."""
+    layers = keras.layers
+    tokens = keras.Input((TOKENS,), dtype="int32")
+    x = layers.Embedding(VOCABULARY, width)(tokens)
+    x = layers.LayerNormalization()(x + layers.MultiHeadAttention(4, width // 4)(x, x))
+    x = layers.LayerNormalization()(x + layers.Dense(width)(layers.Dense(2 * width, "relu")(x)))
+    return keras.Model(tokens, layers.Dense(CLASSES)(layers.GlobalAveragePooling1D()(x)))
 
 
 def images(

@@ -1,4 +1,5 @@
 import dataclasses
+import json
 import os
 import shutil
 import signal
@@ -6,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 
@@ -27,14 +29,17 @@ def compare(command, sites):
 
 
 def runs(folder):
-    return [each for each in Folder(Path(folder)).records() if each.run.kind == "fragments"]
+    """The methods' records, without the references' and the diagnostics'."""
+    return [each for each in Folder(Path(folder)).records() if each.run.method in methods.METHODS]
 
 
 def test_from_a_table_to_a_report(compare, results):
     status, out, err = compare("--methods pooled,isolated,sequential,fisher --seeds 3")
     assert status == 0
-    assert "[1/13] sites, pooled, seed 0" in err
-    assert "beat sequential" in out
+    assert "[1/19] sites, pooled, seed 0" in err
+    assert "Recommendation for sites" in out
+    assert "majority" in out
+    assert "boosting" in out
     assert "There is a shift" in out
 
     rows = results(Path("out"))
@@ -46,6 +51,8 @@ def test_from_a_table_to_a_report(compare, results):
     assert all(row["score"] == row["accuracy"] and row["dataset"] == "sites" for row in rows)
     assert np.mean([float(row["score"]) for row in rows if row["method"] == "pooled"]) > 0.85
     assert all(bool(row["score_fisher-1"]) == (row["method"] == "fisher") for row in rows)
+
+    assert all(bool(row["score_next"]) == (row["method"] != "pooled") for row in rows)
 
     for record in runs("out"):
         details = record.result.details
@@ -59,7 +66,8 @@ def test_from_a_table_to_a_report(compare, results):
         assert {"keras-shift", "tensorflow", "keras"} <= set(record.versions)
 
     page = Path("out/report.html").read_text()
-    assert page.count("<img") == 3
+    assert page.count("<img") == 4
+    assert page.index("Use ") < page.index("<img") < page.index("<table")
     assert all(text in page for text in ("fisher-1", "fisher: strength", "features that moved"))
 
 
@@ -79,11 +87,11 @@ def test_a_stopped_comparison_ends_as_an_unbroken_one(compare, monkeypatch, no_f
     records = Path("out/records.jsonl")
     records.write_bytes(records.read_bytes()[:-100])
 
-    assert "already holds 2 of 5 runs" in compare("--methods isolated,sequential").err
+    assert "already holds 2 of 9 runs" in compare("--methods isolated,sequential").err
     for name in ("results.csv", "tables.tex"):
         assert Path("out", name).read_text() == Path("unbroken", name).read_text()
     finished = records.read_bytes()
-    assert "already holds 5 of 5 runs" in compare("--methods isolated,sequential").err
+    assert "already holds 9 of 9 runs" in compare("--methods isolated,sequential").err
     assert records.read_bytes() == finished
 
 
@@ -118,8 +126,8 @@ def test_a_new_process_and_a_kill_change_no_result(command, sites, no_figures):
     )
     assert killed.returncode == -signal.SIGKILL
     assert killed.stderr.count("in a new process") == 1
-    assert len(killed.stdout.splitlines()) == len(set(killed.stdout.splitlines())) == 5
-    assert "already holds 4 of 6 runs" in command(*words).err
+    assert len(killed.stdout.splitlines()) == len(set(killed.stdout.splitlines())) == 9
+    assert "already holds 8 of 14 runs" in command(*words).err
     command(*words, "--out", "unbroken")
     assert Path("out/results.csv").read_text() == Path("unbroken/results.csv").read_text()
 
@@ -135,7 +143,7 @@ def test_collapsed_weights_give_one_warning(compare, sites, no_figures):
 
 def test_changed_data_or_settings_are_new_work(compare, sites, no_figures):
     compare()
-    assert "already holds 1 of 3" in compare("--epochs 7").err  # the diagnostics
+    assert "already holds 1 of 7" in compare("--epochs 7").err  # the diagnostics
     Path("sites.csv").write_text(sites.read_text().replace("yes", "no", 1))
     assert "already holds" not in compare(data="sites.csv").err
     assert len({each.run.comparison for each in runs("out")}) == 3
@@ -168,13 +176,15 @@ def test_stored_records_load_and_go_on(command, results, no_figures):
     shutil.copytree(FIXTURE, "stored")
     before = Path("stored/records.jsonl").read_bytes()
     flags = "haberman --fragments 2 --epochs 2 --methods sequential,fisher --out stored"
-    assert "already holds 5 of 5 runs" in command("compare", *flags.split(), "--seeds", 2).err
+    assert "already holds 5 of 9 runs" in command("compare", *flags.split(), "--seeds", 2).err
     status, _, err = command("compare", "haberman", *flags.split()[1:], "--methods", "sequential")
     assert status == 0
-    assert "already holds 3 of 6 runs" in err
+    assert "already holds 7 of 16 runs" in err
     assert Path("stored/records.jsonl").read_bytes().startswith(before)
     assert len(results(Path("stored"))) == 7
     assert "fisher-1" in Path("stored/report.md").read_text()
+    first = next(row for row in results(Path("stored")) if row["method"] == "sequential")
+    assert float(first["score_next"]) == 0.5405
 
 
 def test_regression(compare, results):
@@ -188,6 +198,41 @@ def test_regression(compare, results):
     assert (status, row["metric"], row["accuracy"]) == (0, "r2", "")
     assert float(row["score"]) > 0.99
     assert "R²" in out
+
+
+def test_json_with_a_rare_class_and_duplicates(compare, no_figures):
+    x = np.random.default_rng(0).normal(size=(400, 2)).round(3)
+    rows = [f"{n % 2},{u},{v},{'yes' if n % 50 < 1 else 'no'}" for n, (u, v) in enumerate(x)]
+    Path("rare.csv").write_text("\n".join(["site,u,v,label", *rows, *rows]))
+    status, out, _ = compare("--json --seeds 3 --methods sequential,fisher-1", data="rare.csv")
+    (found,) = json.loads(out)
+    assert (status, found["dataset"], found["recommended"]) == (0, "rare", "sequential")
+    assert found["references"]["majority"]["score"] == pytest.approx(0.98, abs=0.005)
+    assert 'always answering "no"' in found["advice"][0]
+    (share,) = [text.partition("%")[0] for text in found["advice"] if "duplicates" in text]
+    assert float(share) == pytest.approx(64, abs=6)  # the chance that a row's twin is trained on
+
+
+def test_a_users_network_with_normalization_and_another_metric(compare, results, no_figures):
+    layers = [keras.layers.Dense(4), keras.layers.BatchNormalization(momentum=0.5)]
+    network = keras.Sequential([keras.Input((3,)), *layers, keras.layers.Dense(1, "sigmoid")])
+    network.save("my.keras")
+    status, out, _ = compare("--network my.keras --metric log-loss --seeds 1")
+    (row,) = results(Path("out"))
+    assert (status, row["metric"], row["accuracy"]) == (0, "log-loss", "")
+    assert float(row["score"]) < 0.5
+    assert row["score_adapted_next"] != row["score_next"]
+    assert "Adapting the normalization layers to a fragment" in out
+
+
+def test_a_closed_pipe_is_no_error(tmp_path):
+    shutil.copytree(FIXTURE, tmp_path / "stored")
+    reader, writer = os.pipe()
+    os.close(reader)
+    words = [sys.executable, "-m", "benchmarks", "report", tmp_path / "stored"]
+    done = subprocess.run(words, cwd=FIXTURE.parents[3], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 def test_images(compare, command, no_figures):

@@ -156,6 +156,7 @@ def test_ranking_by_hand(made):
 
 def test_the_results_page_matches_the_committed_records():
     """After changing results/, run `python -m benchmarks.results_page`."""
-    text, figures = results_page.render()
-    assert results_page.PAGE.read_text(encoding="utf-8") == text
+    pages, figures = results_page.render()
+    for path, text in pages.items():
+        assert path.read_text(encoding="utf-8") == text, path
     assert set(results_page.PAGE.parent.glob("results/*.png")) == set(figures)

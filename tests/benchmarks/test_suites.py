@@ -1,4 +1,4 @@
-"""`keras-shift run`: suite files, missing data, shards, the model cache, and our four suites."""
+"""`keras-shift run`: suite files, missing data, shards, the model cache, and our suites."""
 
 import dataclasses
 import re
@@ -14,7 +14,7 @@ from benchmarks.hardware import Hardware
 from benchmarks.papers import suites
 from benchmarks.papers.cache import ModelCache
 
-OURS = ("c3-batchwise", "c3-foldwise", "drift", "forgetting", "keel")
+OURS = ("c3-batchwise", "c3-foldwise", "drift", "forgetting", "keel", "weighting")
 SMALL = """
 [[experiment]]
 kind = "fragments"
@@ -217,7 +217,7 @@ def test_our_suites_run(command, name, scale):
     assert status == 0, err
     found = records("out").values()
     assert found
-    assert all(0 <= record.result.score <= 1 for record in found)
+    assert all(0 <= record.result.score <= (5 if name == "weighting" else 1) for record in found)
     assert all(record.run.dataset in Path("out/report.md").read_text() for record in found)
     assert ("adaptive statistics" in out) == (name == "drift")
 

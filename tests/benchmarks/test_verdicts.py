@@ -1,41 +1,70 @@
+import dataclasses
 import math
 
 import numpy as np
 import pytest
 from scipy import stats
 
+from benchmarks.comparison.advice import Advice
+from benchmarks.comparison.gains import from_blocks, from_seeds
 from benchmarks.comparison.outcomes import Comparison
-from benchmarks.comparison.verdict import overall_verdict, verdict
-from benchmarks.statistics import Estimate, gain_p_value, holm
+from benchmarks.comparison.verdict import judge
+from benchmarks.folder import Folder
+from benchmarks.statistics import holm
 
-CONTROL = [0.60, 0.70, 0.80, 0.65, 0.75]
+CONTROL = np.array([0.60, 0.70, 0.80, 0.65, 0.75])
+STEADY = np.array([0, 0.002, -0.002, 0.001, -0.001])
 
 
 @pytest.fixture
 def comparison(record):
-    def make(settings=None, **scores):
-        return Comparison(
-            [
-                record(method, seed, float(score), **settings or {})
-                for method, values in scores.items()
-                for seed, score in enumerate(values)
-            ]
-        )
+    """Each method's lead over the control, or its leads on all fragments and on the next."""
+
+    def make(seeds=5, metric="accuracy", more=None, **leads):
+        records = []
+        for method, lead in ({"sequential": 0} | leads).items():
+            lead, upcoming = lead if isinstance(lead, tuple) else (lead, lead)
+            scores = CONTROL + lead + STEADY * (method != "sequential")
+            for seed in range(seeds):
+                made = record(method.replace("_", "-"), seed, scores[seed])
+                made.result.details["next"] = scores[seed] - np.mean(lead) + np.mean(upcoming)
+                made.result.details["left_out"] = {"score": [0] * 40, "next": [0] * 40}
+                made.result.details.update(more or {})
+                result = dataclasses.replace(made.result, metric=metric)
+                records.append(dataclasses.replace(made, result=result))
+        return Comparison(records)
 
     return make
 
 
-def test_the_uncorrected_test_is_scipys():
-    a, b = np.random.default_rng(0).normal((0.5, 0), size=(7, 2)).T
-    gain = Estimate.of(a - b)
-    assert gain.error == pytest.approx(stats.sem(a - b))
-    assert gain_p_value(gain) == pytest.approx(stats.ttest_rel(a, b, alternative="greater").pvalue)
+def words(comparison):
+    advice = Advice.of(comparison)
+    return " ".join(getattr(each, "text", "") for each in [*advice.headlines(), *advice.details()])
 
 
-def test_the_correction_by_hand():
+def left_out(blocks):
+    """Each seed's mean without each block."""
+    return (blocks.sum(axis=1, keepdims=True) - blocks) / (blocks.shape[1] - 1)
+
+
+def test_with_no_noise_from_rows_the_test_is_that_of_the_seeds():
+    differences = np.random.default_rng(0).normal(0.5, size=7)
+    gain, expected = from_blocks(differences, np.zeros((7, 40))), stats.ttest_1samp(differences, 0)
+    assert gain.p_value == pytest.approx(expected.pvalue / 2)
+    assert gain.interval == pytest.approx(tuple(expected.confidence_interval()))
+
+
+@pytest.mark.parametrize("seeds", [3, 50])
+def test_seeds_that_agree_leave_the_noise_of_the_rows_whole(seeds):
+    blocks = np.random.default_rng(0).normal(0.1, size=40)
+    gain = from_blocks(np.full(seeds, blocks.mean()), left_out(np.tile(blocks, (seeds, 1))))
+    assert gain.interval == pytest.approx(tuple(stats.ttest_1samp(blocks, 0).confidence_interval()))
+
+
+def test_the_corrected_test_by_hand():
     # Mean 2, s = 1, and a variance of 1/3 + 2/3: t = 2, on 2 degrees of freedom.
     expected = 0.5 - 2 / (2 * math.sqrt(2 + 2**2))
-    assert gain_p_value(Estimate.of([1, 2, 3]), test_per_train=2 / 3) == pytest.approx(expected)
+    assert from_seeds(np.array([1, 2, 3]), 2 / 3).p_value == pytest.approx(expected)
 
 
 def test_holm_by_hand():
@@ -43,55 +72,94 @@ def test_holm_by_hand():
     np.testing.assert_allclose(adjusted, [0.09, math.nan, 0.04, 0.09, 0.9])
 
 
+def test_the_simulation_finds_a_real_gain_and_seldom_a_false_one(command, tmp_path, no_figures):
+    suite = '[[experiment]]\nkind = "verdicts"\ndatasets = ["real-fits"]\nseeds = 1\ntrials = 100'
+    (tmp_path / "s.toml").write_text(suite)
+    assert command("run", "s.toml", "--out", "out").status == 0
+    rates = {r.run.settings["gain"]: r.result.score for r in Folder(tmp_path / "out").records()}
+    assert rates[0] <= 0.05
+    assert rates[0.05] >= 0.8
+
+
 def test_a_steady_gain_is_found_under_much_larger_noise_between_seeds(comparison):
-    gained = np.add(CONTROL, [0.030, 0.032, 0.028, 0.031, 0.029])
-    sentence = verdict(comparison(sequential=CONTROL, fisher=gained, c3=CONTROL))
-    assert sentence == (
-        "fisher beat sequential, by 3.0 points (p < 0.05 over 5 seeds, allowing for 2 methods)."
+    assert words(comparison(moments=0.03)).startswith(
+        "Use moments: on all fragments it gains 3.0 points (95% interval 2.8 to 3.2) over"
     )
 
 
-def test_useless_methods_seldom_win_however_many_they_are(comparison):
-    rng = np.random.default_rng(0)
-    names = ["sequential", *(f"m{number}" for number in range(9))]
-    fixed_test_set = {"test_share": 0}  # where the test has no margin to spare
-    trials = [
-        comparison(fixed_test_set, **dict(zip(names, scores, strict=True)))
-        for scores in rng.normal(0.7, 0.03, (300, 10, 4))
-    ]
-    assert np.mean([not verdict(each).startswith("No method") for each in trials]) < 0.075
-    unadjusted = [min(map(each.p_value, each.contenders)) < 0.05 for each in trials]
-    assert np.mean(unadjusted) > 0.15
+@pytest.mark.parametrize(
+    ("leads", "expected"),
+    [
+        ({"moments": 0.030, "fisher_1": 0.035}, "moments"),  # no worthwhile lead over it
+        ({"moments": 0.03, "fisher_1": 0.06}, "fisher-1"),
+        ({"moments": -0.01, "replay": 0.06}, "replay"),
+        ({"moments": 0.005}, "sequential"),  # certain, and too small
+        ({"moments": 0.0, "pooled": 0.2}, "sequential"),
+    ],
+)
+def test_which_method_is_recommended(comparison, leads, expected):
+    assert judge(comparison(**leads)).method == expected
 
 
-def test_one_more_test_row_right_on_every_seed_is_no_proof(comparison):
-    sentence = verdict(comparison(sequential=CONTROL[:3], c3=np.add(CONTROL[:3], 1 / 1200)))
-    assert "c3 is ahead by 0.1 points, which could be chance" in sentence
+def test_only_the_main_comparison_is_won_on_modest_evidence(comparison):
+    modest = np.array([0.01, 0.02, 0.03, 0.04, 0.05])
+    assert judge(comparison(moments=modest, merge=0)).method == "moments"
+    assert judge(comparison(moments=0, merge=modest)).method == "sequential"
+    assert judge(comparison(moments=0.02, merge=modest)).winners == ["moments", "merge"]
 
 
-def test_pooling_is_no_contender(comparison):
-    sentence = verdict(comparison(sequential=CONTROL, pooled=np.add(CONTROL, 0.2), c3=CONTROL))
-    assert sentence.startswith("Short of pooling the data, no method beat sequential")
+def test_a_lower_loss_is_a_gain(comparison):
+    assert judge(comparison(metric="log-loss", moments=-0.1)).method == "moments"
+    assert judge(comparison(metric="log-loss", moments=0.1)).method == "sequential"
+
+
+def test_all_fragments_and_the_next_are_judged_apart(comparison):
+    misled = comparison(moments=(0.2, -0.05))
+    advice = Advice.of(misled)
+    assert (advice.verdict.method, advice.on_next.method) == ("moments", "sequential")
+    assert "Old data misleads here: moments loses 5.0 points" in words(misled)
+    assert "misleads" not in words(comparison(moments=(0.2, 0)))
+
+
+def test_little_to_gain_is_said_only_if_pooling_gains_little(comparison):
+    assert "little to gain" in words(comparison(moments=0.002, pooled=0.005))
+    assert "little to gain" not in words(comparison(moments=0.002, pooled=0.1))
+
+
+def test_losing_to_one_answer_comes_first(comparison):
+    text = words(comparison(moments=0.1, majority=0.29, more={"answer": "no"}))
+    assert text.startswith('Beware: moments, at 80.0, does worse than always answering "no", at 99')
+    assert "--metric auc" in text
+    assert "Beware" not in words(comparison(moments=0.1, majority=-0.2))
 
 
 def test_two_seeds_give_no_verdict(comparison):
-    sentence = verdict(comparison(sequential=[0.5, 0.5], fisher=[0.9, 0.9]))
-    assert sentence.startswith("With 2 seeds there is no telling")
+    few = comparison(seeds=2, moments=0.4)
+    assert words(few).startswith("There is no verdict with 2 seeds")
+    assert judge(few).method == "sequential"
 
 
-def test_no_control_gives_no_verdict(comparison):
-    assert "add sequential to --methods" in verdict(comparison(fisher=CONTROL))
+def test_no_control_gives_no_verdict(record):
+    assert "add sequential to --methods" in words(Comparison([record("fisher")]))
 
 
-def test_differences_use_only_the_seeds_that_both_have(comparison):
-    gain = comparison(sequential=CONTROL, c3=[0.61, 0.71]).gains["c3"]
-    assert (gain.mean, gain.count) == (pytest.approx(0.01), 2)
+def test_records_without_blocks_allow_for_the_test_rows(record):
+    def gain(lead):
+        scores = {"sequential": 0.7, "c3": 0.7 + lead}
+        records = [record(m, seed, s, test_share=0) for m, s in scores.items() for seed in range(9)]
+        return Comparison(records).gain("c3", "sequential")
+
+    assert gain(0.1).error == pytest.approx(math.sqrt((0.7 * 0.3 + 0.8 * 0.2) / 1200))
+    assert gain(0.02).p_value > 0.1
 
 
-def test_the_overall_verdict_allows_for_the_number_of_datasets(comparison):
-    narrow = comparison(sequential=CONTROL, c3=np.add(CONTROL, [0.01, 0.02, 0.03, 0.04, 0.05]))
-    wide = comparison(sequential=CONTROL, c3=np.add(CONTROL, 0.1))
-    none = comparison(sequential=CONTROL, c3=CONTROL)
-    assert verdict(narrow).startswith("c3 beat")
-    sentence = overall_verdict([narrow, wide, none, none], ["narrow", "wide", "x", "y"])
-    assert sentence == "Allowing for all 4 tests, c3 beat sequential on wide (p < 0.05)."
+def test_differences_use_only_the_seeds_that_both_have(record):
+    made = [record("sequential", seed, score) for seed, score in enumerate(CONTROL)]
+    made += [record("c3", 0, 0.61), record("c3", 1, 0.71)]
+    assert Comparison(made).gain("c3", "sequential").mean == pytest.approx(0.01)
+
+
+def test_the_worst_fragment_has_enough_test_rows_to_tell(record):
+    made = record(names=("a", "tiny", "c"))
+    made.result.details.update(training_rows=[900, 5, 900], matrix=[[0.9, 0.0, 0.6]] * 3)
+    assert Comparison([made]).worst("sequential") == ("c", 0.6)

@@ -12,7 +12,6 @@ from ...datasets import Source
 from ...execution import Job
 from ...hardware import Hardware
 from ...records import Record, Result, Run
-from ...text import did_you_mean
 from .. import entry as base
 from ..context import Context
 from .sections import sections
@@ -34,12 +33,7 @@ class Entry(base.Entry):
         super().__post_init__()
         base.require_positive(self, "epochs")
         check_methods(self.methods)
-        for name in self.datasets:
-            if name not in TASKS:
-                raise ValueError(
-                    f"there is no task {name!r}.{did_you_mean(name, TASKS)} "
-                    f"The tasks are {', '.join(TASKS)}."
-                )
+        base.require_known(self.datasets, TASKS, "task")
 
 
 def jobs(entry: Entry, dataset: str, context: Context) -> Iterator[Job]:

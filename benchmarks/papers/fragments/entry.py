@@ -59,5 +59,6 @@ def jobs(
         )
         for split, count in itertools.product(entry.splits or [None], entry.fragments or [None])
     ]
+    settings = [runs.with_scaling(source, each) for each in settings]
     variants = variants or runs.as_defined(entry.methods)
     return runs.jobs(entry.kind, source, settings, variants, entry.seeds)

@@ -1,24 +1,22 @@
 """Does reading a file take time and memory in proportion to its rows?
 
-    python -m benchmarks.targets.reading [--rows 100000 1000000] [--formats csv keel]
-
 Each file has ten numeric columns, a nominal one, a date for `by` and a label. Each is read in a
 fresh process, after a tiny file of the same format, so that imports count for neither figure.
 Time is CPU time, and memory is the rise of the peak resident size.
 """
 
-import argparse
-import multiprocessing
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from ..memory import apart, peak_megabytes
+from .table import Row
 
+_MANY = 1_000_000
 NUMBERS = [f"x{j}" for j in range(10)]
 
 
@@ -55,7 +53,6 @@ WRITERS: dict[str, Callable[[pd.DataFrame, Path], object]] = {
     "keel": write_keel,
     "parquet": lambda table, path: table.to_parquet(path),
     "npz": write_npz,
-    "xlsx": lambda table, path: table.to_excel(path, index=False),
 }
 
 
@@ -76,33 +73,15 @@ def read(tiny: Path, path: Path, rows: int) -> tuple[float, float]:
     return seconds, peak_megabytes() - before
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description="Time and memory of reading, by size and format.")
-    parser.add_argument("--rows", type=int, nargs=2, default=[100_000, 1_000_000])
-    parser.add_argument(
-        "--formats",
-        nargs="+",
-        choices=WRITERS,
-        default=[kind for kind in WRITERS if kind != "xlsx"],
-        help="xlsx takes minutes to write, and runs only when named",
-    )
-    arguments = parser.parse_args()
-    multiprocessing.set_forkserver_preload(["keras_shift.data"])  # imported once, for all
-    few, many = arguments.rows
-    print(f"| Format | {few:,} rows | {many:,} rows | Time ratio | Memory ratio |")
-    print("|---|---|---|---|---|")
-    for kind in arguments.formats:
+def reading(rows: int, repeats: int) -> Iterator[Row]:
+    for kind in WRITERS:
         with tempfile.TemporaryDirectory() as folder:
             tiny, path = Path(folder, f"tiny.{kind}"), Path(folder, f"table.{kind}")
             write(kind, 100, tiny)
             costs = []
-            for rows in arguments.rows:
-                apart(write, kind, rows, path)
-                costs.append(apart(read, tiny, path, rows))
-        cells = [f"{seconds:.2f} s, {megabytes:.0f} MB" for seconds, megabytes in costs]
-        ratios = [f"{b / a:.1f}" if a else "" for a, b in zip(*costs, strict=True)]
-        print(f"| {' | '.join([kind, *cells, *ratios])} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+            for size in (_MANY, _MANY // 10):
+                apart(write, kind, size, path)
+                costs.append(apart(read, tiny, path, size))
+        seconds, megabytes = zip(*costs, strict=True)
+        yield Row(f"{kind}: {_MANY:,} rows, against a tenth of them", seconds[0], seconds[1])
+        yield Row(f"{kind}: the same in memory", megabytes[0], megabytes[1], "MB")

@@ -1,0 +1,50 @@
+"""The tables of the forgetting suite and of the speed rows, on figures that are known by hand."""
+
+import numpy as np
+import pytest
+
+from benchmarks.folder import Folder
+from benchmarks.papers.forgetting.sections import share_closed
+from benchmarks.speed import __main__ as speed
+from benchmarks.speed.table import Row, cells
+from benchmarks.speed.timing import compared
+
+
+def scores(**by_method):
+    return {method: dict(enumerate(each)) for method, each in by_method.items()}
+
+
+def test_a_share_that_every_seed_agrees_on_has_no_error():
+    found = scores(sequential=[0.1, 0.5, 0.3], pooled=[0.9, 0.9, 0.7], half=[0.5, 0.7, 0.5])
+    share = share_closed(found, "half")
+    assert (share.mean, share.error) == pytest.approx((0.5, 0))
+
+
+def test_a_share_of_a_fixed_gap_has_the_gains_error():
+    found = scores(sequential=[0.2] * 3, pooled=[0.7] * 3, ours=[0.3, 0.4, 0.5])
+    share = share_closed(found, "ours")
+    assert (share.mean, share.error) == pytest.approx((0.4, 0.1 / np.sqrt(3) / 0.5))
+    assert share_closed(scores(sequential=[0.2], pooled=[0.21], ours=[0.3]), "ours") is None
+
+
+def test_a_ratio_is_that_of_the_printed_times():
+    row = compared("fit", [0.6, 0.6504, 2.0], [0.9, 0.5, 0.6296], 1.25)
+    assert cells(row)[1:4] == ["0.65 s", "0.63 s", "1.03×"]
+
+
+def test_measuring_a_group_again_replaces_only_its_records(command, tmp_path, monkeypatch):
+    seconds = iter([1, 2, 3])
+
+    def first(rows, repeats):
+        yield Row("one", next(seconds))
+
+    def second(rows, repeats):
+        yield Row("two", next(seconds))
+
+    monkeypatch.setattr(speed, "topics", lambda: {"Time": [first, second]})
+    speed.main(["--out", "out"])
+    speed.main(["--out", "out", "--only", "first"])
+    found = {each.run.method: each.result.score for each in Folder(tmp_path / "out").records()}
+    assert found == {"one": 3, "two": 2}
+    assert command("report", "out").status == 0
+    assert "| one | 3 s |\n| two | 2 s |" in (tmp_path / "out/report.md").read_text()
