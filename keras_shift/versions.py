@@ -2,7 +2,7 @@
 
 from typing import Any
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def stamped(config: dict[str, Any]) -> dict[str, Any]:

@@ -1,17 +1,81 @@
-"""The private parts of Keras that the models rely on, pinned by `test_keras_internals.py`."""
+"""The private parts of Keras that the models rely on, pinned by `tests/compat`."""
 
 import contextlib
 import threading
 from collections import UserList
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import keras
+from keras.src.saving.keras_saveable import KerasSaveable
+
+# Stock metrics that do not state their direction.
+_UNDIRECTED_ERRORS = keras.metrics.FalseNegatives, keras.metrics.FalsePositives
 
 
 def all_layers(layer: keras.Layer) -> list[keras.Layer]:
     """`layer` and everything nested in it, each once."""
     return layer._flatten_layers()
+
+
+def own_weights(layer: keras.Layer) -> list[keras.Variable]:
+    """The weights of `layer`, without those of the layers in it. Freezing keeps their order."""
+    return [*layer._trainable_variables, *layer._non_trainable_variables]
+
+
+def add_state(layer: keras.Layer, name: str, shape: Any = (), dtype: str = "float32") -> Any:
+    """A weight of `layer` that is neither trained nor cast. The layer may be built already."""
+    options = {"initializer": "zeros", "trainable": False, "autocast": False}
+    was_locked = layer._tracker.locked
+    layer._tracker.unlock()
+    weight = layer.add_weight(name=name, shape=shape, dtype=dtype, **options)
+    if was_locked:
+        layer._tracker.lock()
+    return weight
+
+
+def drop_weight(layer: keras.Layer, weight: keras.Variable) -> None:
+    """Undo `layer.add_weight`."""
+    layer._untrack_variable(weight)
+
+
+class Adapter(NamedTuple):
+    """LoRA on one weight. The layer computes with `base + scale * a @ b`."""
+
+    base: keras.Variable
+    a: keras.Variable
+    b: keras.Variable
+    scale: float
+
+
+def adapters(network: keras.Layer) -> list[Adapter]:
+    found = []
+    for layer in all_layers(network):
+        for name in ("kernel", "embeddings"):
+            if getattr(layer, "lora_enabled", False) and hasattr(layer, f"lora_{name}_a"):
+                parts = (
+                    getattr(layer, n) for n in (f"_{name}", f"lora_{name}_a", f"lora_{name}_b")
+                )
+                base, a, b = parts
+                found.append(Adapter(base, a, b, layer.lora_alpha / layer.lora_rank))
+    return found
+
+
+class AfterLoading(KerasSaveable):
+    """Calls `finish` once a model's layers and optimizer have been loaded.
+
+    Keras loads a model's own variables first, and the private attributes that it can save last. So
+    keep this in a private attribute. It stores nothing.
+    """
+
+    def __init__(self, finish: Callable[[], None]) -> None:
+        self._finish = finish
+
+    def _obj_type(self) -> str:
+        return "Loss"  # the plainest of the kinds that Keras knows how to walk through
+
+    def load_own_variables(self, store: Any) -> None:
+        self._finish()
 
 
 def mask_of(tensor: Any) -> Any:
@@ -27,6 +91,11 @@ def set_mask(tensor: Any, mask: Any) -> None:
 def logits_of(tensor: Any) -> Any:
     """The logits that a softmax or sigmoid activation attached to its result, if any."""
     return getattr(tensor, "_keras_logits", None)
+
+
+def set_logits(tensor: Any, logits: Any) -> None:
+    """Attach `logits` to `tensor`, for cross-entropies to find."""
+    tensor._keras_logits = logits
 
 
 def build_for(model: keras.Model, batch: tuple[Any, Any, Any]) -> None:
@@ -52,6 +121,39 @@ def loss_tracker(model: keras.Model) -> keras.Metric:
 def output_loss_trackers(model: keras.Model) -> list[keras.Metric]:
     """One metric per compiled loss, or none if there is only one loss."""
     return [] if model._compile_loss is None else model._compile_loss.metrics
+
+
+def compile_arguments(model: keras.Model) -> dict[str, Any]:
+    """What `compile` was called with."""
+    return dict(model._compile_config.config)
+
+
+def higher_is_better(model: keras.Model, name: str) -> bool | None:
+    """What the compiled metric called `name` says of itself; None if it does not say."""
+    if any(each.name == name for each in (loss_tracker(model), *output_loss_trackers(model))):
+        return False
+    for outer in model.metrics:
+        for metric in getattr(outer, "metrics", [outer]):
+            if metric.name == name:
+                unsaid = "down" if isinstance(metric, _UNDIRECTED_ERRORS) else ""
+                return {"up": True, "down": False}.get(getattr(metric, "_direction", unsaid))
+    return None
+
+
+def inner_optimizer(optimizer: keras.Optimizer) -> keras.Optimizer:
+    """The optimizer that takes the steps, inside the one that scales the loss, if any."""
+    return getattr(optimizer, "inner_optimizer", optimizer)
+
+
+def schedule_of(optimizer: keras.Optimizer) -> Any:
+    """The optimizer's `LearningRateSchedule`, or None."""
+    rate = inner_optimizer(optimizer)._learning_rate
+    return rate if isinstance(rate, keras.optimizers.schedules.LearningRateSchedule) else None
+
+
+def updated_by(optimizer: keras.Optimizer) -> list[keras.Variable]:
+    """The weights that `optimizer` was built for."""
+    return list(optimizer._trainable_variables)
 
 
 class _PerThread(UserList, threading.local):

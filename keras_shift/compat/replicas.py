@@ -41,7 +41,7 @@ def rows(batch: Any) -> tf.Tensor:
 
 
 def cut(batch: Any, start: Any, stop: Any) -> Any:
-    """Rows `start` to `stop` of a nested structure of tensors, with their masks."""
+    """Rows `start` to `stop` of a nested structure of tensors, with their masks and logits."""
 
     def cut_leaf(leaf: Any) -> Any:
         if leaf is None:
@@ -55,6 +55,8 @@ def cut(batch: Any, start: Any, stop: Any) -> Any:
         part = leaf[start:stop]
         if (mask := internals.mask_of(leaf)) is not None:
             internals.set_mask(part, mask[start:stop])
+        if (logits := internals.logits_of(leaf)) is not None:
+            internals.set_logits(part, logits[start:stop])
         return part
 
     return keras.tree.map_structure(cut_leaf, batch)

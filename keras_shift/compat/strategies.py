@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from ..states import decoded, encoded
 from . import internals, replicas
 
 
@@ -33,7 +34,7 @@ def step_function(model: keras.Model, step: Callable[[Any], Any]) -> Callable[[A
 
     Keras's own puts `steps_per_execution` steps in one graph loop, which fails across devices.
     """
-    run = _on_replicas(model, step)
+    run = on_replicas(model, step)
 
     def execute(iterator: Iterator[Any]) -> Any:
         logs = run(next(iterator))
@@ -46,7 +47,7 @@ def step_function(model: keras.Model, step: Callable[[Any], Any]) -> Callable[[A
 
 def predict_function(model: keras.Model) -> Callable[[Any], Any]:
     """A `predict_function` for several replicas."""
-    run = _on_replicas(
+    run = on_replicas(
         model, lambda batch: keras.tree.map_structure(replicas.gather, model.predict_step(batch))
     )
     return lambda batches: keras.tree.map_structure(
@@ -54,7 +55,11 @@ def predict_function(model: keras.Model) -> Callable[[Any], Any]:
     )
 
 
-def _on_replicas(model: keras.Model, step: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def on_replicas(
+    model: keras.Model, step: Callable[[Any], Any], spec: Any = None
+) -> Callable[[Any], Any]:
+    """`step` as a traced function of a global batch, whose shapes and dtypes `spec` may give."""
+
     def run(batch: Any) -> Any:
         with internals.losses_per_thread(model):
             return replicas.run(model.distribute_strategy, step, batch)
@@ -62,7 +67,9 @@ def _on_replicas(model: keras.Model, step: Callable[[Any], Any]) -> Callable[[An
     def without_absent(leaf: Any) -> Any:  # how a dataset carries None
         return None if isinstance(leaf, tf.experimental.Optional) else leaf
 
-    traced = run if model.run_eagerly else tf.function(run, reduce_retracing=True, autograph=False)
+    traced = run
+    if not model.run_eagerly:
+        traced = tf.function(run, spec and [spec], reduce_retracing=True, autograph=False)
     return lambda batch: traced(keras.tree.map_structure(without_absent, batch))
 
 
@@ -72,7 +79,7 @@ def for_optimizer(optimizer: keras.Optimizer, gradients: list[Any]) -> list[Any]
         return gradients
     context = tf.distribute.get_replica_context()
     present = [g for g in gradients if g is not None]
-    inner = getattr(optimizer, "inner_optimizer", optimizer)
+    inner = internals.inner_optimizer(optimizer)
     if inner.clipnorm or inner.global_clipnorm or inner.clipvalue:
         # Clipping comes before the sum over replicas, so give one replica the sum.
         is_first = context.replica_id_in_sync_group == 0
@@ -117,3 +124,10 @@ def from_chief(strategy: tf.distribute.Strategy, values: Sequence[Any]) -> list[
         np.frombuffer(data, array.dtype, array.size, start).reshape(array.shape)
         for array, start in zip(arrays, starts, strict=False)
     ]
+
+
+def json_from_chief(strategy: tf.distribute.Strategy, value: Any) -> Any:
+    """The chief's `value`, which JSON can hold, on every worker."""
+    text = encoded(value)
+    (size,) = from_chief(strategy, [np.int64(len(text))])
+    return decoded(from_chief(strategy, [np.resize(text, int(size))])[0])

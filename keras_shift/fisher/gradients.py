@@ -1,6 +1,6 @@
 """Each example's gradient along a direction: from the taps, or one example at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -111,20 +111,24 @@ class ExampleGradients:
     def _tapped(self) -> dict[Tap, LayerGradients]:
         return self._forward.backward(self._forward.directions.vectors(self._direction))
 
-    def of_layer(self, layer: keras.Layer) -> Any:
-        """The gradients of a layer that the plan taps."""
-        return next(found for tap, found in self._tapped.items() if tap.layer is layer)
+    def factors(self, weights: Sequence[keras.Variable]) -> tuple[tf.Tensor, tf.Tensor]:
+        """`Σ M Mᵀ` and `Σ Mᵀ M`, for the weights of one of a tap's matrices."""
+        found: Any = next(g for tap, g in self._tapped.items() if tap.weights[0] is weights[0])
+        return found.factors()
 
-    def squares(self) -> list[tf.Tensor]:
-        """For each weight, the squared gradients summed over the rows."""
+    def squares(self, weights: Sequence[keras.Variable]) -> list[tf.Tensor]:
+        """For each of `weights`, the squared gradients summed over the rows."""
+        return [self._squares[id(weight)] for weight in weights]
 
+    @cached_property
+    def _squares(self) -> dict[int, tf.Tensor]:
         def add(sums: list[tf.Tensor], row: tf.Tensor, gradients: list[Any]) -> list[tf.Tensor]:
             return [_plus_square(total, g) for total, g in zip(sums, gradients, strict=True)]
 
         zeros = [tf.zeros(weight.shape, weight.dtype) for weight in self._plan.untapped]
         return self._in_order(lambda found: found.squares(), self._over_examples(add, zeros))
 
-    def flat(self) -> tf.Tensor:
+    def flat(self, weights: Sequence[keras.Variable]) -> tf.Tensor:
         """All weights' gradients side by side: `(rows, parameters)`."""
         rows, untapped = self._forward.rows, self._plan.untapped
 
@@ -137,7 +141,8 @@ class ExampleGradients:
             ]
 
         arrays = self._over_examples(write, [tf.TensorArray(w.dtype, rows) for w in untapped])
-        parts = self._in_order(lambda found: found.per_example(), [a.stack() for a in arrays])
+        by_id = self._in_order(lambda found: found.per_example(), [a.stack() for a in arrays])
+        parts = [by_id[id(weight)] for weight in weights]
         return tf.concat([tf.reshape(tf.cast(part, tf.float32), [rows, -1]) for part in parts], 1)
 
     def _over_examples(self, fold: Callable[..., list[Any]], start: list[Any]) -> list[Any]:
@@ -152,11 +157,11 @@ class ExampleGradients:
 
     def _in_order(
         self, read: Callable[[LayerGradients], list[tf.Tensor]], untapped: list[tf.Tensor]
-    ) -> list[tf.Tensor]:
+    ) -> dict[int, tf.Tensor]:
         found = dict(zip(map(id, self._plan.untapped), untapped, strict=True))
         for tap, gradients in self._tapped.items():
             found.update(zip(map(id, tap.weights), read(gradients), strict=True))
-        return [found[id(weight)] for weight in self._plan.weights]
+        return found
 
 
 def _plus_square(total: tf.Tensor, gradient: Any) -> tf.Tensor:

@@ -77,12 +77,30 @@ class LinearGradients(LayerGradients):
             return self._tap.unstacked(tf.matmul(inputs, outputs, transpose_a=True))
         return self._tap.unstacked(tf.reduce_sum(tf.square(self.matrices), 0))
 
+    def factors(self) -> tuple[tf.Tensor, tf.Tensor]:
+        if self.is_rank_one:  # M = a gᵀ, which need not be formed
+            a, g = self.inputs, self.outputs
+            left = a * tf.norm(g, axis=-1, keepdims=True)
+            right = g * tf.norm(a, axis=-1, keepdims=True)
+        else:
+            left, right = tf.linalg.matrix_transpose(self.matrices), self.matrices
+        return _gram(left), _gram(right)
+
+
+def _gram(vectors: tf.Tensor) -> tf.Tensor:
+    flat = tf.reshape(vectors, [-1, tf.shape(vectors)[-1]])
+    return tf.matmul(flat, flat, transpose_a=True)
+
 
 class Tap:
     """Stands in for `layer.call`, and turns what it records into gradients for `weights`."""
 
     def __init__(self, layer: keras.Layer, weights: list[keras.Variable]) -> None:
         self.layer, self.weights = layer, weights
+
+    @property
+    def matrices(self) -> list[Any]:
+        return [self] if isinstance(self, LinearTap) else []
 
     def call(self, *args: Any, **kwargs: Any) -> Call:
         raise NotImplementedError

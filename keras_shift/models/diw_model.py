@@ -8,9 +8,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from ..aliases import Logs, State, Tree
 from ..arguments import check_amount, check_choice, check_count
-from ..compat import replicas
-from ..training.rows import ArrayFragment, Fragment
+from ..compat import internals, replicas
+from ..training.fit_data import ArrayData, FitData
+from ..training.settings import listed
 from .batch_matching import loss_gamma, match, spread_gamma
 from .distributed_model import DistributedModel
 from .diw_state import DIWState, read_target
@@ -72,15 +74,15 @@ class DIWModel(DistributedModel):
         if target_batch_size is not None:
             target_batch_size = check_count("target_batch_size", target_batch_size)
         self.target_batch_size = target_batch_size
-        self._epochs_seen = self._add_state("epochs_seen", dtype="float64")
-        self._steps_seen = self._add_state("steps_seen", dtype="int64")
-        self._state: DIWState | None = None
+        self._epochs_seen = internals.add_state(self, "epochs_seen", dtype="float64")
+        self._steps_seen = internals.add_state(self, "steps_seen", dtype="int64")
+        self._matching: DIWState | None = None
         self._loaded_row_weights: np.ndarray | None = None
 
-    def train_step(self, data: Any) -> dict[str, Any]:
+    def train_step(self, data: Tree) -> Logs:
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
         x, row = (x["inputs"], x[_ROW]) if isinstance(x, dict) and _ROW in x else (x, None)
-        state = self._state
+        state = self._matching
         if state is None:
             raise ValueError("DIWModel has no target data yet. Call `fit(..., target_data=...)`.")
 
@@ -155,7 +157,7 @@ class DIWModel(DistributedModel):
         """Rows are matched within groups: their classes for "hidden", or all together."""
         if self.transform == "loss":
             return 1
-        return max(keras.tree.flatten(self._signature.outputs)[0].shape[-1], 2)
+        return max(keras.tree.flatten(self._trainer.outputs)[0].shape[-1], 2)
 
     def _groups(self, y: Any) -> tf.Tensor:
         y = keras.tree.flatten(y)[0]
@@ -182,35 +184,44 @@ class DIWModel(DistributedModel):
         return weights
 
     def _row_weights(self) -> np.ndarray | None:
-        if self._state is None or self._state.rows is None:
+        if self._matching is None or self._matching.rows is None:
             return self._loaded_row_weights
-        return self._state.weights.numpy()[: self._state.rows]
+        return self._matching.weights.numpy()[: self._matching.rows]
 
-    def _start_fit(self, fragment: Fragment, target_data: Any = None, **extras: Any) -> Fragment:
-        super()._start_fit(fragment, **extras)
+    def _start_fit(
+        self,
+        fragment: FitData,
+        batch_size: int,
+        epochs: int,
+        target_data: Any = None,
+        **extras: Any,
+    ) -> FitData:
+        super()._start_fit(fragment, batch_size, epochs, **extras)
         target = read_target(target_data, fragment)
         try:
-            self._check(target)
+            self._trainer.check(target)
         except ValueError as error:
             raise ValueError(f"In `target_data`: {error}") from error
         counts = np.zeros(self._group_count())
         if self.transform == "hidden":
             self._require_classifier(fragment, target)
             counts += np.bincount(np.asarray(self._groups(target.y), int), minlength=len(counts))
-        if self._state is None or self._state.spec != str(target.spec):
+        if self._matching is None or self._matching.spec != str(target.spec):
             with self.distribute_strategy.scope():
-                self._state = DIWState(target, len(counts))
+                self._matching = DIWState(target, len(counts))
             self._retrace()
-        rows = fragment.rows if isinstance(fragment, ArrayFragment) else None
-        self._state.start(target.take(self._rng("target").permutation(target.rows)), counts, rows)
+        rows = fragment.rows if isinstance(fragment, ArrayData) else None
+        self._matching.start(
+            target.take(self._rng("target").permutation(target.rows)), counts, rows
+        )
         self._loaded_row_weights = None
-        if not isinstance(fragment, ArrayFragment):
+        if not isinstance(fragment, ArrayData):
             return fragment
         return replace(fragment, x={"inputs": fragment.x, _ROW: np.arange(fragment.rows)})
 
-    def _require_classifier(self, fragment: Fragment, target: ArrayFragment) -> None:
-        outputs = keras.tree.flatten(self._signature.outputs)
-        held = [part.y for part in (fragment, target) if isinstance(part, ArrayFragment)]
+    def _require_classifier(self, fragment: FitData, target: ArrayData) -> None:
+        outputs = keras.tree.flatten(self._trainer.outputs)
+        held = [part.y for part in (fragment, target) if isinstance(part, ArrayData)]
         if not (
             head_layers(self.network)
             and len(outputs) == 1
@@ -223,14 +234,12 @@ class DIWModel(DistributedModel):
             )
 
     def _keras_fit(self, callbacks: Any = None, **arguments: Any) -> keras.callbacks.History:
-        if self._state is not None and self._state.rows is None:
+        if self._matching is not None and self._matching.rows is None:
             # The step counts epochs by their rows, which a stream does not tell.
             counter = keras.callbacks.LambdaCallback(
                 on_epoch_end=lambda *_: self._epochs_seen.assign_add(1)
             )
-            if isinstance(callbacks, keras.callbacks.CallbackList):
-                callbacks = callbacks.callbacks
-            callbacks = [counter, *(keras.tree.flatten(callbacks) if callbacks else ())]
+            callbacks = [counter, *listed(callbacks)]
         return super()._keras_fit(callbacks, **arguments)
 
     def reset(self) -> None:
@@ -242,24 +251,22 @@ class DIWModel(DistributedModel):
         self._epochs_seen.assign(0)
         self._steps_seen.assign(0)
         self._loaded_row_weights = None
-        if self._state is not None:
-            self._state.rows = None
+        if self._matching is not None:
+            self._matching.rows = None
 
-    def get_config(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, Any]:
         names = "transform", "warmup_epochs", "ridge", "target_batch_size"
-        return super().get_config() | {name: getattr(self, name) for name in names}
+        return super().settings() | {name: getattr(self, name) for name in names}
 
-    def save_own_variables(self, store: Any) -> None:
-        super().save_own_variables(store)
-        if (weights := self._row_weights()) is not None:
-            store["row_weights"] = weights
+    def _own_state(self) -> State:
+        weights = self._row_weights()
+        return super()._own_state() | ({} if weights is None else {"row_weights": weights})
 
-    def load_own_variables(self, store: Any) -> None:
-        values = {key: np.asarray(store[key]) for key in store.keys()}  # noqa: SIM118
-        self._loaded_row_weights = values.pop("row_weights", None)
-        if self._state is not None:
-            self._state.rows = None
-        super().load_own_variables(values)
+    def _restore_own(self, state: State) -> None:
+        super()._restore_own(state)
+        self._loaded_row_weights = state.get("row_weights")
+        if self._matching is not None:
+            self._matching.rows = None
 
 
 def _are_classes(y: np.ndarray, count: int) -> bool:

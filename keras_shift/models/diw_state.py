@@ -7,26 +7,27 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ..training.rows import ArrayFragment, Fragment, map_arrays, unpack_fragment
+from ..training.conversion import map_arrays
+from ..training.fit_data import ArrayData, FitData, unpack_data
 
 
-def read_target(target_data: Any, fragment: Fragment) -> ArrayFragment:
+def read_target(target_data: Any, fragment: FitData) -> ArrayData:
     """Bring `target_data` into memory, and check that its inputs look like `fragment`'s."""
     remedy = "Pass `target_data=(x, y)`: a small, correctly labelled sample of the target data."
     if target_data is None:
         raise ValueError(f"DIWModel has nothing to weight the rows towards. {remedy}")
     try:
-        target = unpack_fragment(target_data)
+        target = unpack_data(target_data)
     except ValueError as error:
         raise ValueError(f"`target_data` is empty, uneven or not a pair. {remedy}") from error
-    if not isinstance(target, ArrayFragment):
+    if not isinstance(target, ArrayData):
         specs = keras.tree.flatten(target.spec)
         if target.length == math.inf or any(not isinstance(s, tf.TensorSpec | None) for s in specs):
             raise ValueError(f"`target_data` must be finite, and not sparse or ragged. {remedy}")
         batches = list(target.batches(2**30))
         if not batches:
             raise ValueError(f"`target_data` is empty. {remedy}")
-        target = ArrayFragment(*keras.tree.map_structure(_joined, *batches))
+        target = ArrayData(*keras.tree.map_structure(_joined, *batches))
     if target.y is None or target.sample_weight is not None:
         raise ValueError(f"`target_data` must have labels, and no sample weights. {remedy}")
     have, want = ([s.shape[1:] for s in keras.tree.flatten(f.spec[0])] for f in (target, fragment))
@@ -53,7 +54,7 @@ class DIWState:
     This is a plain object, which Keras does not save: no target row goes into a model's file.
     """
 
-    def __init__(self, target: ArrayFragment, classes: int) -> None:
+    def __init__(self, target: ArrayData, classes: int) -> None:
         self.spec = str(target.spec)
         self.target = map_arrays(_resizable, (target.x, target.y))
         self.target_counts = tf.Variable(np.zeros(classes), trainable=False)
@@ -62,7 +63,7 @@ class DIWState:
         self.weights = _resizable(np.ones(1, np.float32))
         self.rows: int | None = None
 
-    def start(self, target: ArrayFragment, target_counts: Any, rows: int | None) -> None:
+    def start(self, target: ArrayData, target_counts: Any, rows: int | None) -> None:
         """Begin a fit on `rows` rows in memory, or on a stream if that is None."""
         values = keras.tree.flatten((target.x, target.y))
         for variable, value in zip(keras.tree.flatten(self.target), values, strict=True):

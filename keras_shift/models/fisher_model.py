@@ -1,23 +1,42 @@
 """Training across fragments with a Fisher-information penalty."""
 
-import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import keras
 import numpy as np
 import tensorflow as tf
+from keras.callbacks import History
 
-from ..arguments import check_amount, check_choice
-from ..compat import replicas
-from ..fisher.estimation import ESTIMATORS
-from ..fisher.memory import STRUCTURES, Memory, resolve_structure
-from ..training.rows import ArrayFragment, Fragment, as_fragment
+from ..aliases import Logs, State, Tree
+from ..arguments import check_amount, check_choice, check_count
+from ..compat import internals
+from ..fisher.layout import covering
+from ..fisher.measuring import ESTIMATORS
+from ..fisher.penalty import Penalty
+from ..fisher.posterior import Posterior
+from ..fisher.structures import STRUCTURES
+from ..fisher.weights import Weights
+from ..states import checksum, section, under, without
+from ..training.fit_data import ArrayData, FitData, as_data
+from ..training.settings import FitSettings
+from ..training.strength_search import StrengthSearch, runs_of
 from .distributed_model import DistributedModel
-from .fisher_meter import FisherMeter
-from .fisher_sequence import FisherSequence
-from .rivals import Rivals
+from .format_1 import FisherReader
+from .memory import Memory
+from .objective import Objective
+
+
+class _Kept:
+    """The state that is not in variables. A plain object, which Keras does not track."""
+
+    def __init__(self) -> None:
+        self.memory = Memory(Posterior())  # the penalty holds its posterior
+        self.runs: State = {}  # of the strengths that are not in the lead
+        self.format_1_layout: Any = None
 
 
 @keras.saving.register_keras_serializable(package="keras_shift")
@@ -77,31 +96,27 @@ class FisherModel(DistributedModel):
         self._damping = check_amount("damping", damping, most=1)
         self.decay = check_amount("decay", decay, most=1)
         self._penalty_tracker = keras.metrics.Mean(name="penalty")
-        self._strength = self._add_state("strength", dtype="float64")
-        self._rows = self._add_state("rows")  # n, in the formula
+        self._penalty = Penalty(self, self._drop_objective)
+        self._kept = _Kept()
+        self._objective: Objective | None = None
         self._has_penalty = False
-        self._rivals = Rivals()
-        self._layout: dict[str, Any] | None = None
         self.strength = strength
 
-    def train_step(self, data: Any) -> dict[str, Any]:
+    def train_step(self, data: Tree) -> Logs:
         x, y, sample_weight = batch = keras.utils.unpack_x_y_sample_weight(data)
+        objective = self._ready_objective()
         with tf.GradientTape() as tape:
-            y_pred = self(x, training=True)
+            with objective.remembered_statistics():
+                y_pred = self(x, training=True)
             loss = self._logged_loss(x, y, y_pred, sample_weight, training=True)
             penalty = tf.constant(0.0)
             if self.trace_strength:
-                penalty = self.trace_strength * self._meter.mean_trace(batch)
+                penalty = self.trace_strength * objective.fisher.mean_trace(batch)
             loss = self.optimizer.scale_loss(loss + tf.cast(penalty, loss.dtype))
         gradients = tape.gradient(loss, self.trainable_weights)
-
-        if self._has_penalty:
-            # The gradient is known in closed form. Gradients are summed over the replicas.
-            quadratic, pulls = self._memory.quadratic(self.damping)
-            factor = self._factor() / replicas.count()
-            penalty += factor * quadratic
-            gradients = self._with_pulls(gradients, pulls, self.optimizer.scale_loss(factor))
-
+        if self._has_penalty:  # its gradient is known in closed form
+            anchored, gradients = objective.penalised(gradients)
+            penalty += anchored
         self._log_part(self._penalty_tracker, penalty, x)
         self._apply(gradients)
         return self.compute_metrics(x, y, y_pred, sample_weight)
@@ -128,12 +143,26 @@ class FisherModel(DistributedModel):
         Raises:
             ValueError: For no rows, NaN or a label out of range. The model is then unchanged.
         """
-        fragment = as_fragment(x, y, sample_weight, class_weight)
+        fragment = as_data(x, y, sample_weight, class_weight)
+        self._accept(fragment)
+        self._conclude(fragment, batch_size, max_examples)
+
+    def _conclude(
+        self, fragment: FitData, batch_size: int | None = None, max_examples: int | None = None
+    ) -> None:
+        for name, value in (("batch_size", batch_size), ("max_examples", max_examples)):
+            if value is not None:
+                check_count(name, value)
         self._prepare(fragment)
-        self._check(fragment)
-        evidence = self._meter.measure(fragment, batch_size, max_examples)
-        self._memory.evidence = self._memory.evidence.then(evidence, self.decay)
-        self._end_fragment()
+        lesson = self._ready_objective().lesson(
+            fragment, self._rng("fisher"), batch_size, max_examples
+        )
+        self._remember(self.memory().then(lesson, self.decay))
+        self._penalty.rows.assign(
+            self._penalty.mean_rows()
+        )  # until the next fragment's size is known
+        self._kept.runs = {}
+        super()._conclude(fragment)
 
     def fit_fragments(
         self,
@@ -143,12 +172,14 @@ class FisherModel(DistributedModel):
         *,
         strengths: Sequence[float] | None = None,
         monitor: str = "val_loss",
+        mode: str = "auto",
         max_examples: int | None = None,
         rounds: int = 1,
+        restart_optimizer: bool = False,
         backup_dir: str | os.PathLike[str] | None = None,
         verbose: int | str = "auto",
         **fit_arguments: Any,
-    ) -> list[keras.callbacks.History]:
+    ) -> list[History]:
         """`fit`, then `consolidate`, for one fragment after another.
 
         Args:
@@ -157,6 +188,7 @@ class FisherModel(DistributedModel):
                 later call goes on with them unless the model has changed in between.
                 `FisherModel.STRENGTHS` is a good grid.
             monitor: The validation log that compares the strengths.
+            mode: `"min"` or `"max"`, for a `monitor` whose metric does not say which is better.
             max_examples: As in `consolidate`.
             rounds: How often to go through the fragments. Each later round is penalised by the
                 previous round's sum, and then replaces it. `strengths` are compared in the first.
@@ -167,22 +199,45 @@ class FisherModel(DistributedModel):
             One `History` per fragment and round. Its `strength` is the strength that was used,
             and its `strength_scores` holds the monitored value of each one that was tried.
         """
-        common = self, epochs, batch_size, rounds, verbose, fit_arguments
-        sequence = FisherSequence(
-            *common, strengths=strengths, monitor=monitor, max_examples=max_examples
+        settings = FitSettings.of(epochs, batch_size, verbose, **fit_arguments)
+        settings = replace(settings, restart_optimizer=restart_optimizer)
+        search = None
+        if strengths is not None:
+            if settings.validation is None:
+                raise ValueError(
+                    "`strengths` are compared on `validation_data`, which should cover the earlier "
+                    "fragments too. Pass it, or leave `strengths` out and set `strength`."
+                )
+            search = StrengthSearch(
+                strengths, monitor, mode, partial(internals.higher_is_better, self)
+            )
+        learner = replace(
+            self._learner(),
+            conclude=partial(self._conclude, max_examples=max_examples),
+            identity=lambda: self._identity() | {"max_examples": max_examples},
         )
-        return sequence.run(fragments, backup_dir)
+        return self._run(fragments, learner, settings, rounds, backup_dir, search)
 
     def penalty(self) -> tf.Tensor:
         """The anchored term that is now added to the loss, a scalar."""
-        if not self.built or self._memory.is_empty:
+        if not self._penalty.count("fragments"):
             return tf.constant(0.0)
-        return self._factor() * self._memory.quadratic(self.damping)[0]
+        weights = Weights(self.network)
+        return self._penalty.factor() * self._penalty.quadratic(weights, self.damping)[0]
 
     def fisher_diagonal(self) -> list[np.ndarray]:
         """The Fisher's diagonal, as a mean over the examples seen. One array per weight."""
-        known = self._memory.mean_diagonal() if self.built else {}
-        return [known.get(id(w), np.zeros(w.shape, np.float32)) for w in self.trainable_weights]
+        return Weights(self.network).diagonals(self._penalty.read().mean_diagonal())
+
+    def memory(self) -> Memory:
+        """A copy of what the model keeps of its fragments."""
+        return replace(self._kept.memory, posterior=self._penalty.read())
+
+    def reset(self) -> None:
+        super().reset()
+        self._kept.runs = {}
+        if self.built:
+            self._remember(Memory(self._penalty.read().emptied()))
 
     # These are frozen into the state or the compiled steps, so they cannot be set.
     structure = property(lambda self: self._structure)
@@ -192,105 +247,119 @@ class FisherModel(DistributedModel):
 
     @property
     def strength(self) -> float:
-        return float(self._strength.numpy())
+        return float(self._penalty.strength.numpy())
 
     @strength.setter
     def strength(self, value: float) -> None:
-        self._strength.assign(np.float64(check_amount("strength", value)))
-        if value > 0:
-            self._enable_penalty()
-
-    def _enable_penalty(self) -> None:
-        """A model that has only had strength 0 traces no penalty, so it is exactly stock Keras."""
-        if not self._has_penalty:
+        self._penalty.strength.assign(np.float64(check_amount("strength", value)))
+        # A model that has only had strength 0 traces no penalty, so it is exactly stock Keras.
+        if value > 0 and not self._has_penalty:
             self._has_penalty = True
             self._retrace()
 
+    def settings(self) -> dict[str, Any]:
+        names = ("strength", "structure", "estimator", "decay", "trace_strength", "damping")
+        return super().settings() | {name: getattr(self, name) for name in names}
+
     def build(self, input_shape: Any) -> None:
-        if self.built:
-            return
-        super().build(input_shape)
-        weights = self.network.weights
-        layout = self._layout or {
-            "structure": resolve_structure(self.structure, self.network.trainable_weights),
-            "weights": [i for i, weight in enumerate(weights) if weight.trainable],
-        }
-        if not layout["weights"]:
-            raise ValueError("The network has no trainable weights. Unfreeze a layer.")
-        covered = [weights[i] for i in layout["weights"]]
-        self._memory = Memory(layout["structure"], self.network, covered, self._add_state)
-        self._layout = layout
+        if not self.built:
+            super().build(input_shape)
+            self._penalty.write(
+                covering(self._penalty.read(), Weights(self.network), self.structure)
+            )
 
-    def reset(self) -> None:
-        super().reset()
-        self._rivals = Rivals()
-        if self.built:
-            self._memory.forget()
-
-    def test_step(self, data: Any) -> dict[str, Any]:
+    def test_step(self, data: Tree) -> Logs:
         logs = super().test_step(data)
         return {name: value for name, value in logs.items() if name != self._penalty_tracker.name}
 
-    def _factor(self) -> tf.Tensor:
-        return tf.math.divide_no_nan(tf.cast(self._strength.value, tf.float32), self._rows.value)
+    # Getting ready to train
 
-    def _with_pulls(self, gradients: list[Any], pulls: list[tf.Tensor], factor: Any) -> list[Any]:
-        pull_on = dict(zip(map(id, self._memory.weights), pulls, strict=True))
-        return [
-            None
-            if g is None
-            else tf.convert_to_tensor(g) + tf.cast(factor * pull_on[id(w)], g.dtype)
-            for g, w in zip(gradients, self.trainable_weights, strict=True)
-        ]
+    def _prepare(self, example: FitData) -> None:
+        super()._prepare(example)
+        if self._objective is None or self._objective.trainer is not self._trainer:
+            self._objective = Objective(self, self._trainer, self._penalty)
 
-    def _prepare(self, fragment: Fragment) -> None:
-        super()._prepare(fragment)
-        covered = {id(weight) for weight in self._memory.weights}
-        if new := [w.path for w in self.trainable_weights if id(w) not in covered]:
-            raise ValueError(
-                f"The weight {new[0]} was frozen when this FisherModel was built, so it has no "
-                "Fisher. Wrap the network in a new FisherModel, or build the model while the "
-                "layer is trainable and freeze it afterwards."
-            )
-        _ = self._meter  # made now, since a step cannot trace it
+    def _prepare_step(self, batch: FitData) -> None:
+        super()._prepare_step(batch)
+        if not self._ready_objective().is_current:
+            self._start_objective()
 
-    @property
-    def _meter(self) -> FisherMeter:
-        return self._cached("meter", lambda: FisherMeter(self))
+    def _start_fit(self, fragment: FitData, batch_size: int, epochs: int, **extras: Any) -> FitData:
+        self._prepare(fragment)
+        if not self._seen and not self._kept.memory.origin:
+            origin = checksum(self.network.get_weights())
+            self._kept.memory = replace(self._kept.memory, origin=origin)
+        if self._seen and self.strength:
+            if not isinstance(fragment, ArrayData):
+                self._trainer.check(fragment)  # which counts its rows, if it has an end
+            is_counted = isinstance(fragment, ArrayData) or fragment.ends
+            self._penalty.rows.assign(fragment.rows if is_counted else self._penalty.mean_rows())
+        self._start_objective()
+        return super()._start_fit(fragment, batch_size, epochs, **extras)
 
-    def _start_fit(self, fragment: Fragment, **extras: Any) -> Fragment:
-        self.strength = self.strength  # `load_weights` may have changed it
-        if not self._memory.is_empty and self.strength:
-            if not isinstance(fragment, ArrayFragment):
-                self._check(fragment)  # which counts its rows, if it has an end
-            known = isinstance(fragment, ArrayFragment) or fragment.length not in (None, math.inf)
-            self._rows.assign(fragment.rows if known else self._memory.mean_fragment_rows())
-        return super()._start_fit(fragment, **extras)
+    def _train(self, fragment: FitData, settings: FitSettings) -> History:
+        history = super()._train(fragment, settings)
+        history.strength, history.strength_scores = self.strength, {}
+        return history
 
-    def _end_fragment(self) -> None:
-        self._memory.move_anchor()
-        self._rows.assign(self._memory.mean_fragment_rows())  # until the next size is known
-        self._fragments_seen.assign_add(1)
+    def _start_objective(self) -> None:
+        self.strength = self.strength  # `set_weights` may have changed it
+        variant = self._ready_objective().start()
+        if variant != self._trainer.variant:
+            self._trainer.variant, self.train_function = variant, None
 
-    def save_own_variables(self, store: Any) -> None:
-        super().save_own_variables(store)
-        for name, array in self._rivals.current(self).to_arrays().items():
-            store[name] = array
+    def _ready_objective(self) -> Objective:
+        assert self._objective is not None
+        return self._objective
 
-    def load_own_variables(self, store: Any) -> None:
-        arrays = {name: np.asarray(store[name]) for name in store.keys()}  # noqa: SIM118
-        self._rivals = Rivals.from_arrays(arrays)
-        super().load_own_variables({k: v for k, v in arrays.items() if not k.startswith("rival_")})
+    def _drop_objective(self) -> None:
+        self._objective = None
+        self._retrace()
 
-    def get_config(self) -> dict[str, Any]:
-        names = ("strength", "structure", "estimator", "decay", "trace_strength", "damping")
-        settings = {name: getattr(self, name) for name in names}
-        return super().get_config() | settings | {"layout": self._layout}
+    def _earlier_loss(self) -> float:
+        return self._ready_objective().earlier_loss()
+
+    # State
+
+    def _remember(self, memory: Memory) -> None:
+        self._penalty.write(memory.posterior)
+        self._kept.memory = replace(memory, posterior=Posterior())
+        if self._objective is not None:
+            self._objective.is_current = False
+
+    def _own_variables(self) -> dict[str, keras.Variable]:
+        held = set(map(id, self._penalty.variables))
+        return {name: v for name, v in super()._own_variables().items() if id(v) not in held}
+
+    def _own_state(self) -> State:
+        return super()._own_state() | self.memory().to_state() | under("runs", self._kept.runs)
+
+    def _restore_own(self, state: State) -> None:
+        memory = Memory.from_state(state)
+        Weights(self.network).require(memory.posterior.shapes)
+        super()._restore_own(state)
+        self.strength = self.strength
+        self._remember(memory)
+        self._kept.runs = section(state, "runs")
+
+    def _saved_state(self) -> State:
+        state = super()._saved_state()
+        return state if self._kept.runs and runs_of(self._state()) else without(state, "runs")
+
+    def _identity(self) -> dict[str, Any]:
+        identity = super()._identity()
+        identity["strengths"] = [identity.pop("strength")]  # a search puts its own here
+        return identity
+
+    def _from_format_1(self, arrays: State) -> State:
+        variables = self._own_variables(), self._other_variables()
+        layout = self._kept.format_1_layout
+        return FisherReader(Weights(self.network), layout, self.structure, *variables).read(arrays)
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
         config = dict(config)
         layout = config.pop("layout", None)
         model = super().from_config(config, custom_objects)
-        model._layout = layout
+        model._kept.format_1_layout = layout
         return model

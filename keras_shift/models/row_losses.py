@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from ..compat.loss_terms import loss_terms
-from ..training.rows import map_arrays
+from ..training.conversion import map_arrays
 
 
 def row_losses(

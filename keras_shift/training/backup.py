@@ -1,101 +1,122 @@
-"""The file from which a killed `fit_fragments` call goes on."""
+"""The folder from which a killed `fit_fragments` call goes on."""
 
-import json
+import contextlib
 import os
 import zipfile
-import zlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, cast
 
-import keras
+import filelock
 import numpy as np
 import tensorflow as tf
 
-from ..compat.strategies import from_chief, is_chief
+from ..aliases import State
+from ..compat.strategies import from_chief, is_chief, json_from_chief
 from ..files import written_atomically
-from ..versions import stamped, unstamped
-from .rows import ArrayFragment, Fragment
+from ..states import decoded, encoded
+from ..versions import stamped
+
+_NAME = "from-fragment-{}.npz"
+_DAMAGE = OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile
 
 
-def checksum(fragment: Fragment) -> int | None:
-    """A checksum of in-memory rows. A stream has none, since reading it would cost a pass."""
-    if not isinstance(fragment, ArrayFragment):
-        return None
-    total = 0
-    for leaf in keras.tree.flatten(fragment.arrays):
-        if leaf is not None:
-            leaf = leaf.astype(str) if leaf.dtype == object else leaf
-            total = zlib.crc32(np.ascontiguousarray(leaf).data, total)
-    return total
+class BackupFolder:
+    """One file for each call, with a JSON header and a state. Only the chief touches the disk.
 
-
-class Backup:
-    """Arrays and a JSON `progress` object. Only the chief touches the disk.
-
-    Args:
-        folder: Where the file is kept.
-        start: The fragments that the model had seen before the call. It names the file, so that
-            successive calls can share a folder.
-        job: The settings that a restarted call must repeat.
-        strategy: The model's strategy.
+    A file is known by its `start`: the fragments that the model had seen before the call. So
+    successive calls can share a folder.
     """
 
-    def __init__(
-        self,
-        folder: str | os.PathLike[str],
-        start: int,
-        job: dict[str, Any],
-        strategy: tf.distribute.Strategy,
-    ) -> None:
-        self.path = Path(folder) / f"from-fragment-{start}.npz"
-        self._job = json.loads(json.dumps(job))
-        self._strategy = strategy
+    def __init__(self, folder: str | os.PathLike[str], strategy: tf.distribute.Strategy) -> None:
+        self._folder, self._strategy = Path(folder), strategy
 
-    def save(self, arrays: dict[str, np.ndarray], progress: dict[str, Any]) -> None:
-        if not is_chief(self._strategy):
-            return
-        shapes = {name: (array.shape, array.dtype.name) for name, array in arrays.items()}
-        header = stamped({"job": self._job, "progress": progress, "arrays": shapes})
-        text = json.dumps(header, default=lambda value: np.asarray(value).tolist())
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with written_atomically(self.path) as draft:
-            np.savez(draft, np.frombuffer(text.encode(), np.uint8), **cast(Any, arrays))
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Have the folder to this job alone, and clear away what killed writes left in it."""
+        lock_path = self._folder / "in-use.lock"
+        lock = filelock.FileLock(lock_path, timeout=0)
 
-    def load(self) -> tuple[dict[str, np.ndarray], dict[str, Any]] | None:
-        """The chief's arrays and progress, on every worker; None if there is no backup yet."""
-        header, arrays = self._read() if is_chief(self._strategy) else ({}, {})
-        header = self._header_from_chief(header)
-        if not header:
+        def claim() -> str | None:
+            try:
+                self._folder.mkdir(parents=True, exist_ok=True)
+                lock.acquire()  # the system releases it if this process is killed
+                for draft in self._folder.glob(f".*.{_NAME.format('*')}"):
+                    draft.unlink()
+            except filelock.Timeout:
+                return "busy"
+            except OSError as error:
+                return error.strerror or str(error)
             return None
-        if "damage" in header:
-            raise self.refusal(f"cannot be read ({header['damage']})")
-        header = unstamped(header)
-        changed = [name for name, value in self._job.items() if header["job"].get(name) != value]
-        if changed:
-            raise self.refusal(f"was made with other settings ({', '.join(changed)})")
-        layout = header["arrays"]
-        values = [arrays[name] if arrays else np.zeros(*layout[name]) for name in layout]
-        values = from_chief(self._strategy, values)
-        return dict(zip(layout, values, strict=True)), header["progress"]
 
-    def refusal(self, reason: str) -> ValueError:
+        problem = self._on_chief(claim)
+        if problem == "busy":
+            raise ValueError(
+                f"Another running job is using the backup folder {self._folder}. Wait for it to "
+                "end, or give each job a `backup_dir` of its own."
+            )
+        if problem:
+            raise OSError(
+                f"Cannot write to the backup folder {self._folder} ({problem}). Pass a "
+                "`backup_dir` that can be created and written to."
+            )
+        try:
+            yield
+        finally:
+            if lock.is_locked:
+                with contextlib.suppress(OSError):  # Windows cannot remove a file that is open
+                    lock_path.unlink()
+                lock.release()
+
+    def headers(self) -> dict[int, dict[str, Any]]:
+        """Each file's header by its start. That of an unreadable file has only `damage`."""
+
+        def read(path: Path) -> dict[str, Any]:
+            try:
+                with np.load(path) as stored:
+                    return decoded(stored["arr_0"])
+            except _DAMAGE as error:
+                return {"damage": str(error)}
+
+        def read_all() -> dict[str, Any]:
+            paths = {
+                path.stem.rpartition("-")[2]: path for path in self._folder.glob(_NAME.format("*"))
+            }
+            return {start: read(path) for start, path in paths.items() if start.isdigit()}
+
+        return {int(start): header for start, header in self._on_chief(read_all).items()}
+
+    def load(self, start: int, header: dict[str, Any]) -> State:
+        """The chief's state, on every worker."""
+        state = {name: np.zeros(*layout) for name, layout in header["arrays"].items()}
+
+        def read() -> str | None:
+            try:
+                with np.load(self._path(start)) as stored:
+                    state.update({name: stored[name] for name in state})
+            except _DAMAGE as error:
+                return str(error)
+            return None
+
+        if damage := self._on_chief(read):
+            raise self.refusal(start, f"cannot be read ({damage})")
+        return dict(zip(state, from_chief(self._strategy, list(state.values())), strict=True))
+
+    def save(self, start: int, header: dict[str, Any], state: State) -> None:
+        if is_chief(self._strategy):
+            layout = {name: (array.shape, array.dtype.name) for name, array in state.items()}
+            with written_atomically(self._path(start)) as draft:
+                np.savez(draft, encoded(stamped(header | {"arrays": layout})), **cast(Any, state))
+
+    def refusal(self, start: int, reason: str) -> ValueError:
         return ValueError(
-            f"The backup {self.path} {reason}. Delete it to start again, or pass another "
+            f"The backup {self._path(start)} {reason}. Delete it to start again, or pass another "
             "`backup_dir`."
         )
 
-    def _read(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        if not self.path.exists():
-            return {}, {}
-        try:
-            with np.load(self.path) as stored:
-                header = json.loads(stored["arr_0"].tobytes())
-                return header, {name: stored[name] for name in header.get("arrays", ())}
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            return {"damage": str(error)}, {}  # every worker must raise, not the chief alone
+    def _path(self, start: int) -> Path:
+        return self._folder / _NAME.format(start)
 
-    def _header_from_chief(self, header: dict[str, Any]) -> dict[str, Any]:
-        text = np.frombuffer(json.dumps(header).encode(), np.uint8)
-        (size,) = from_chief(self._strategy, [np.int64(len(text))])
-        (text,) = from_chief(self._strategy, [np.resize(text, int(size))])
-        return json.loads(text.tobytes())
+    def _on_chief(self, work: Callable[[], Any]) -> Any:
+        """Every worker gets the result, so that they all raise or none does."""
+        return json_from_chief(self._strategy, work() if is_chief(self._strategy) else None)

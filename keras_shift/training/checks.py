@@ -6,16 +6,58 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from ..aliases import Batch, Logs, Tree
+from ..compat import internals
 from ..compat.loss_terms import LossTerm, loss_terms
-from .rows import EMPTY, Batch
+from .fit_data import EMPTY
 
 
 class BadDataError(ValueError):
     """A fragment has no rows, or a row that cannot be learned from."""
 
 
-class NotFiniteError(ValueError):
-    """Training or consolidation produced NaN or infinity."""
+class DivergenceError(ValueError):
+    """Training or consolidation produced NaN, infinity or finite nonsense."""
+
+
+_STEP_METHODS = ("train_step", "test_step", "compute_loss", "compute_metrics")
+
+
+def check_steps(model: keras.Model, network: keras.Layer) -> None:
+    """Refuse a network with training code of its own, which the model around it would not run."""
+    for name in _STEP_METHODS if isinstance(network, keras.Model) else ():
+        is_stock = getattr(network, name).__module__.startswith("keras.")
+        if not is_stock and getattr(model, name).__module__.startswith("keras_shift."):
+            raise ValueError(
+                f"The network '{network.name}' has a `{name}` of its own, which "
+                f"{type(model).__name__} would not run. Pass its loss and metrics to `compile()`, "
+                f"add other terms with `self.add_loss` in `call`, and remove `{name}`."
+            )
+
+
+def check_words(network: keras.Layer, batch: Batch, loss: Any) -> None:
+    """Refuse text where numbers are needed. Keras would fail deep inside a step."""
+    x, y, _ = batch
+    inputs = keras.tree.flatten(getattr(network, "inputs", None) or [])
+    if (word := _first_word(x)) and inputs and all(each.dtype != "string" for each in inputs):
+        raise BadDataError(
+            f"The inputs hold the text {word}, but the network takes numbers. Code such columns "
+            "first; `keras_shift.data.load` does that for a table."
+        )
+    losses = keras.tree.flatten(loss)
+    if (word := _first_word(y)) and all(isinstance(f, str) or _is_stock(f) for f in losses):
+        raise BadDataError(
+            f"The labels are text, such as {word}. Code them as whole numbers from 0, alike in "
+            "every fragment: for example with `classes.index(label)`."
+        )
+
+
+def _first_word(structure: Tree) -> str | None:
+    arrays = [
+        a for a in keras.tree.flatten(structure) if getattr(a, "dtype", None) is np.dtype("O")
+    ]
+    words = (cell for array in arrays for cell in array.flat if isinstance(cell, str | bytes))
+    return next((repr(word[:40]) for word in words), None)
 
 
 def check_network(network: keras.Layer, strategy: tf.distribute.Strategy) -> None:
@@ -34,7 +76,18 @@ def check_network(network: keras.Layer, strategy: tf.distribute.Strategy) -> Non
             )
 
 
-def check_batch(model: keras.Model, batch: Batch, outputs: Any, first_row: int = 0) -> None:
+def check_optimizer(model: keras.Model) -> None:
+    """Refuse an optimizer that was built before a weight became trainable."""
+    known = set(map(id, internals.updated_by(model.optimizer)))
+    for weight in model.trainable_weights:
+        if id(weight) not in known:
+            raise ValueError(
+                f"The weight {weight.path} has become trainable since the optimizer was built. "
+                "Call `compile()` again, with a new optimizer. The model keeps what it has learned."
+            )
+
+
+def check_batch(model: keras.Model, batch: Batch, outputs: Tree, first_row: int = 0) -> None:
     """Refuse NaN, infinity, negative weights and labels that the model's losses cannot take.
 
     Args:
@@ -54,24 +107,24 @@ def check_batch(model: keras.Model, batch: Batch, outputs: Any, first_row: int =
             _check_labels(labels, term, first_row)
 
 
-def check_weights(model: keras.Model, logs: dict[str, Any]) -> None:
+def check_weights(model: keras.Model, logs: Logs) -> None:
     """Refuse the result of an epoch that left NaN or infinity in the loss or the weights."""
     values = [logs.get("loss", 0.0), *(weight.numpy() for weight in model.network.weights)]
     if not all(np.isfinite(value).all() for value in values):
-        raise NotFiniteError(
+        raise DivergenceError(
             "Training gave NaN or infinite values, so the model was put back as it was. Look for "
             "NaN in the inputs and for labels out of range; if there are none, lower the learning "
-            "rate or the strength."
+            "rate."
         )
 
 
 class EpochGuard(keras.callbacks.Callback):
     """Checks each epoch's result, before other callbacks can save the weights."""
 
-    def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
+    def on_train_begin(self, logs: Logs | None = None) -> None:
         self._is_first = True
 
-    def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         if self._is_first and "loss" not in (logs or {}):  # no step was taken
             raise BadDataError(EMPTY)
         self._is_first = False
@@ -98,7 +151,7 @@ def _check_labels(labels: np.ndarray, term: LossTerm, first_row: int) -> None:
 
 
 def _is_stock(function: Any) -> bool:
-    return getattr(function, "__module__", "").startswith("keras.")
+    return (getattr(function, "__module__", None) or "").startswith("keras.")
 
 
 def _numeric(structure: Any) -> list[np.ndarray]:

@@ -11,13 +11,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .rows import ArrayFragment, map_arrays, packed, spec_of
+from ..aliases import Logs
+from .conversion import map_arrays
+from .fit_data import ArrayData, packed, spec_of
 
 MAX_BYTES = 2**28
 """Larger fragments go through `fit`, which does not copy all rows to the device at once."""
 
 
-def fits(fragment: ArrayFragment) -> bool:
+def fits(fragment: ArrayData) -> bool:
     leaves = keras.tree.flatten(packed(fragment.arrays))
     plain = all(leaf is not None and leaf.dtype != object for leaf in leaves)
     return plain and sum(leaf.nbytes for leaf in leaves) <= MAX_BYTES
@@ -26,21 +28,19 @@ def fits(fragment: ArrayFragment) -> bool:
 class CompiledLoop:
     """Runs `step` (the model's `train_step` or `test_step`) over batches, epoch after epoch."""
 
-    def __init__(self, model: keras.Model, step: Callable[[Any], dict[str, Any]]) -> None:
+    def __init__(self, model: keras.Model, step: Callable[[Any], Logs]) -> None:
         self._model = model
         self._step = step
-        self._traced: dict[str, Any] = {}
+        self._steps: dict[str, Any] = {}
+        self._loops: dict[Any, Any] = {}
 
     def bind(
-        self, fragment: ArrayFragment, batch_size: int
+        self, fragment: ArrayData, batch_size: int
     ) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
         """Return a function from row orders, `(epochs, rows)`, to each epoch's logs."""
         data = map_arrays(lambda a: tf.convert_to_tensor(self._padded(a)), packed(fragment.arrays))
-        spec = spec_of(data)
-        if (key := str(spec)) not in self._traced:
-            self._traced[key] = self._trace(spec)
-        function = self._traced[key]
-        steps = fragment.rows // batch_size
+        steps, rest = divmod(fragment.rows, batch_size)
+        function = self._function(spec_of(data), batch_size, rest)
 
         def run(orders: np.ndarray) -> dict[str, np.ndarray]:
             orders = orders.astype(np.int32)
@@ -59,10 +59,25 @@ class CompiledLoop:
         spare = (1 << max(len(array) - 1, 0).bit_length()) - len(array)
         return np.concatenate([array, np.zeros((spare, *array.shape[1:]), array.dtype)])
 
-    def _trace(self, spec: Any) -> Any:
+    def _function(self, spec: Any, batch_size: int, rest: int) -> Any:
+        if (key := str(spec)) not in self._steps:
+            step = tf.function(self._step, input_signature=[spec], autograph=False)
+            self._steps[key] = step.get_concrete_function()
+        any_size = self._steps[key]
+        # XLA must know the size of what a recurrent layer collects over its time steps.
+        is_sized = self._model.jit_compile and any(
+            op.type == "TensorListReserve" for op in any_size.graph.get_operations()
+        )
+        sizes = (batch_size, rest) if is_sized else (None, None)
+        if (key, sizes) not in self._loops:
+            step = tf.function(self._step, autograph=False) if is_sized else any_size
+            self._loops[key, sizes] = self._trace(step, any_size.structured_outputs, spec, *sizes)
+        return self._loops[key, sizes]
+
+    def _trace(
+        self, step: Any, like: Logs, spec: Any, batch_size: int | None, rest: int | None
+    ) -> Any:
         model = self._model
-        step = tf.function(self._step, input_signature=[spec], autograph=False)
-        like = step.get_concrete_function().structured_outputs
 
         def epochs(data: Any, full: tf.Tensor, steps: tf.Tensor, last: tf.Tensor) -> Any:
             def on_rows(rows: tf.Tensor) -> Any:
@@ -76,7 +91,9 @@ class CompiledLoop:
                     (0, {name: tf.zeros(log.shape, log.dtype) for name, log in like.items()}),
                     parallel_iterations=1,
                 )
-                logs = tf.cond(tf.shape(last)[1] > 0, lambda: on_rows(last[index]), lambda: logs)
+                if rest != 0:
+                    has_rest = tf.shape(last)[1] > 0
+                    logs = tf.cond(has_rest, lambda: on_rows(last[index]), lambda: logs)
                 return index + 1, {name: history[name].write(index, logs[name]) for name in like}
 
             count = tf.shape(last)[0]
@@ -89,6 +106,7 @@ class CompiledLoop:
             )
             return {name: logs.stack() for name, logs in history.items()}
 
-        orders = [tf.TensorSpec([None] * rank, tf.int32) for rank in (3, 0, 2)]
+        shapes: list[list[int | None]] = [[None, None, batch_size], [], [None, rest]]
+        orders = [tf.TensorSpec(shape, tf.int32) for shape in shapes]
         function = tf.function(epochs, jit_compile=model.jit_compile, autograph=False)
         return function.get_concrete_function(spec, *orders)

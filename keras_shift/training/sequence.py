@@ -1,199 +1,177 @@
-"""The course of one `fit_fragments` call: rounds, progress, undoing errors and resuming."""
+"""The course of one `fit_fragments` call: each fragment is learned whole, or not at all."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Iterator, Sized
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
-import numpy as np
 from keras.callbacks import History
 
 from ..arguments import check_count
-from ..models import snapshot
-from .backup import Backup, checksum
-from .fitting import FIT_SIGNATURE, FitSettings, train
-from .rows import Fragment, StreamFragment, is_stream, unpack_fragment
-
-if TYPE_CHECKING:
-    from ..models.distributed_model import DistributedModel
+from .backup import BackupFolder
+from .fit_data import ArrayData, FitData, StreamData, is_stream, unpack_data
+from .identity import data_checksum, is_same_data, settings_identity
+from .learner import Learner, fingerprint, learn, undone_on
+from .progress import Bookmark, Progress, kept_of
+from .resuming import Backup
+from .rounds import Rounds
+from .settings import FitSettings
+from .strength_search import StrengthSearch
 
 
 class FragmentSequence:
-    """Trains `model` on one fragment after another. Subclasses add what is kept between them.
+    """Takes `learner` through fragments, in one round or several.
 
-    The arguments are the model and those of its `fit_fragments`.
+    Args:
+        learner: The model.
+        settings: How each fragment is trained on.
+        rounds: How often to go through the fragments.
+        bookmark: The model's own. It is set if the call is broken off, and read by the next.
+        search: Chooses the strength in the first round.
     """
 
     def __init__(
         self,
-        model: "DistributedModel",
-        epochs: int,
-        batch_size: int | None,
+        learner: Learner,
+        settings: FitSettings,
         rounds: int,
-        verbose: int | str,
-        fit_arguments: dict[str, Any],
+        bookmark: Bookmark,
+        search: StrengthSearch | None = None,
     ) -> None:
-        if not model.compiled:
-            raise ValueError("Call `compile()` before `fit_fragments()`.")
-        given = {name: value for name, value in fit_arguments.items() if value is not None}
-        for name in {"x", "y", "sample_weight"} & set(given):
-            raise TypeError(f"`{name}` belongs in each fragment: `(x, y, sample_weight)`.")
-        # What Keras does not know is for the model's `_start_fit`.
-        self._extras = {k: given.pop(k) for k in list(given) if k not in FIT_SIGNATURE.parameters}
-        self._class_weight = given.pop("class_weight", None)
-        if "validation_data" in given:
-            given["validation"] = unpack_fragment(given.pop("validation_data"))
-        if not given.get("callbacks"):
-            given.pop("callbacks", None)
-        named = {k: given.pop(k) for k in list(given) if k in FitSettings.__annotations__}
-        self.settings = FitSettings(
-            check_count("epochs", epochs, least=0),
-            check_count("batch_size", 32 if batch_size is None else batch_size),
-            verbose,
-            **named,
-            others=given,
-        )
-        self.model = model
-        self.rounds = check_count("rounds", rounds)
+        self._plain, self._settings, self._search = learner, settings, search
+        self._rounds = Rounds(learner, check_count("rounds", rounds))
+        self._learner = self._rounds.learner
+        self._bookmark = bookmark
+        self._progress = Progress(shuffle_seed=settings.shuffle_seed)
+        self._folder: BackupFolder | None = None
         self._backup: Backup | None = None
-        self._finished: list[dict[str, Any]] = []  # what the backup keeps of each fragment
-
-    def learn(self, fragment: Fragment, settings: FitSettings, round_: int) -> History:
-        """Train on one fragment."""
-        history = self.train(fragment, settings)
-        self.model._fragments_seen.assign_add(1)
-        return history
-
-    def begin_round(self, round_: int) -> None:
-        """Called before each round's first fragment, once the model is built."""
-
-    def end_round(self, round_: int) -> None:
-        """Called after each round's last fragment."""
-
-    def held_arrays(self) -> dict[str, np.ndarray]:
-        """State outside the model's variables that a backup must keep."""
-        return {}
-
-    def restore(self, arrays: dict[str, np.ndarray]) -> None:
-        """Undo `held_arrays`."""
-
-    def job(self) -> dict[str, Any]:
-        """The settings that must not change between a backup and its use."""
-        settings, model = self.settings, self.model
-        return {
-            "model": type(model).__name__,
-            "weights": [tuple(v.shape) for v in snapshot.training_variables(model)],
-            "seed": model.seed,
-            "epochs": settings.epochs,
-            "batch_size": settings.batch_size,
-            "shuffle": settings.shuffle,
-            "rounds": self.rounds,
-        }
-
-    def train(self, fragment: Fragment, settings: FitSettings) -> History:
-        """One `fit`, whose randomness depends on the seed and the fragments seen alone."""
-        model = self.model
-        model._reseed_layers()
-        data = model._start_fit(fragment, **self._extras)
-        with model._naming_bad_rows(fragment):
-            return train(model, data, settings, model._rng("shuffle"))
 
     def run(self, fragments: Iterable[Any], folder: str | os.PathLike[str] | None) -> list[History]:
         if is_stream(fragments) and not isinstance(fragments, Iterator):
             raise ValueError("`fragments` is one dataset. For a single fragment, pass `[dataset]`.")
-        if self.rounds > 1 and isinstance(fragments, Iterator):
+        if self._rounds.count > 1 and isinstance(fragments, Iterator):
             raise ValueError(
-                f"rounds={self.rounds} reads the fragments again, but an iterator can be read only "
-                "once. Pass a list, or an object whose `__iter__` starts afresh."
+                f"rounds={self._rounds.count} reads the fragments again, but an iterator can be "
+                "read only once. Pass a list, or an object whose `__iter__` starts afresh."
             )
-        total = f"/{len(fragments)}" if isinstance(fragments, Sized) else ""
-        histories: list[History] = []
-        for round_ in range(self.rounds):
-            number = 0  # `enumerate` would hold each fragment while the next is made
-            for item in fragments:
-                number += 1
-                title = f"Fragment {number}{total}"
-                title += f", round {round_ + 1}/{self.rounds}" * (self.rounds > 1)
-                try:
-                    fragment = self._accept(item)
-                    if folder is not None and self._backup is None:
-                        self._resume(folder)
-                    if len(histories) < len(self._finished):
-                        history = self._recall(len(histories), fragment, title)
-                    else:
-                        history = self._visit(fragment, round_, number == 1, title)
-                except ValueError as error:
-                    error.add_note(f"{title} was not learned. The model is as it was before it.")
-                    raise
-                histories.append(history)
-                del item, fragment
-            if number == 0:
-                raise ValueError("`fragments` is empty. Pass at least one fragment.")
-            if len(histories) >= len(self._finished):
-                self.end_round(round_)
-        if self._backup is not None and len(histories) < len(self._finished):
-            raise self._backup.refusal("holds more fragments than were passed")
+        if folder is not None:
+            self._folder = BackupFolder(folder, self._learner.strategy)
+        with self._folder.claimed() if self._folder else self._marking_a_break():
+            histories: list[History] = []
+            for round_ in range(self._rounds.count):
+                self._run_round(fragments, round_, histories)
+            if self._backup is not None:
+                if len(histories) < len(self._progress.finished):
+                    raise self._backup.refusal("holds more fragments than were passed")
+                if not self._progress.is_complete:
+                    self._progress.is_complete = True
+                    self._backup.save(self._progress, self._learner.state())
         return histories
 
-    def _accept(self, item: Any) -> Fragment:
-        fragment = unpack_fragment(item, self._class_weight)
+    def _run_round(self, fragments: Iterable[Any], round_: int, histories: list[History]) -> None:
+        total = f"/{len(fragments)}" if isinstance(fragments, Sized) else ""
+        number = 0  # `enumerate` would hold each fragment while the next is made
+        for item in fragments:
+            number += 1
+            title = f"Fragment {number}{total}"
+            title += f", round {round_ + 1}/{self._rounds.count}" * (self._rounds.count > 1)
+            try:
+                fragment = self._accept(item)
+                if not histories:
+                    self._find_progress(fragment)
+                if self._skips(len(histories), fragment):
+                    self._settings.say(f"{title}: learned before the break")
+                    histories.append(self._progress.history(len(histories)))
+                else:
+                    rows = "" if fragment.rows is None else f": {fragment.rows:,} rows"
+                    self._settings.say(title + rows)
+                    histories.append(self._learn(fragment, round_, begins_round=number == 1))
+            except (ValueError, KeyboardInterrupt) as error:
+                error.add_note(f"{title} was not learned. The model is as it was before it.")
+                raise
+            del item, fragment
+        if number == 0:
+            raise ValueError("`fragments` is empty. Pass at least one fragment.")
+        if len(histories) >= len(self._progress.finished):
+            self._rounds.end()
+
+    def _accept(self, item: Any) -> FitData:
+        fragment = unpack_data(item, self._settings.class_weight)
         if isinstance(item, Iterator):
             raise ValueError(
                 "A fragment is read several times, but a generator can be read only once. Pass "
                 "arrays, a `tf.data.Dataset` or a `PyDataset`."
             )
-        self.model._prepare(fragment)
-        self.model._check(fragment)
-        if self.settings.validation is not None and not self._finished:
-            self.model._check(self.settings.validation)
+        if isinstance(fragment, StreamData):
+            fragment.is_read_in_steps = "steps_per_epoch" in self._settings.others
+        self._learner.accept(fragment)
         return fragment
 
-    def _visit(self, fragment: Fragment, round_: int, is_first: bool, title: str) -> History:
-        if is_first:
-            self.begin_round(round_)
-        unknown = isinstance(fragment, StreamFragment) and fragment.rows is None
-        self.say(title if unknown else f"{title}: {fragment.rows:,} rows")
-        with snapshot.undone_on(self.model, Exception):
-            history = self.learn(*self.settings.hold_out(fragment), round_)
-        kept = {k: v for k, v in vars(history).items() if k in _HISTORY_FIELDS}
-        crc = None if self._backup is None else checksum(fragment)
-        self._finished.append({"checksum": crc, "history": kept})
-        if self._backup is not None:
-            values = snapshot.read(snapshot.training_variables(self.model))
-            arrays = {f"variable_{i}": value for i, value in enumerate(values)}
-            self._backup.save(arrays | self.held_arrays(), {"finished": self._finished})
+    def _learn(self, fragment: FitData, round_: int, begins_round: bool) -> History:
+        learner, progress = self._learner, self._progress
+        training, settings = self._settings.hold_out(fragment)
+        settings = replace(
+            settings, shuffle_seed=progress.shuffle_seed, is_first=not progress.finished
+        )
+        with undone_on(BaseException, learner.state, learner.restore):
+            if begins_round:
+                self._rounds.begin(round_)
+            if self._search is not None and round_ == 0:
+                history = self._search.learn(self._plain, training, settings)
+            else:
+                history = learn(learner, training, settings)
+            # A stream's checksum costs two more passes, so only a backup pays for it.
+            is_known = self._backup is not None or isinstance(fragment, ArrayData)
+            checksum = data_checksum(fragment) if is_known else 0
+            entry = {"checksum": checksum, "history": kept_of(history)}
+            progress = replace(progress, finished=[*progress.finished, entry], is_complete=False)
+            if self._backup is not None:
+                state = learner.state()
+                entry["fingerprint"] = fingerprint(state)
+                self._backup.save(progress, state)
+            self._progress = progress
         return history
 
-    def _resume(self, folder: str | os.PathLike[str]) -> None:
-        model = self.model
-        start = int(model._fragments_seen.numpy())
-        self._backup = Backup(folder, start, self.job(), model.distribute_strategy)
-        if (stored := self._backup.load()) is not None:
-            self._stored_arrays, progress = stored
-            self._finished = progress["finished"]
+    # Going on after a break
 
-    def _recall(self, position: int, fragment: Fragment, title: str) -> History:
-        """Skip a fragment that the backup covers; after the last, take on the backup's state."""
-        assert self._backup is not None
-        finished = self._finished[position]
-        if finished["checksum"] != checksum(fragment):
-            raise self._backup.refusal("was made from other data")
-        if position + 1 == len(self._finished):
-            variables = snapshot.training_variables(self.model)
-            arrays = self._stored_arrays
-            snapshot.write(variables, [arrays[f"variable_{i}"] for i in range(len(variables))])
-            self.restore(arrays)
-            del self._stored_arrays
-        self.say(f"{title}: already in the backup")
-        history = History()
-        history.set_model(self.model)
-        vars(history).update(finished["history"])
-        if scores := getattr(history, "strength_scores", None):  # JSON made its keys strings
-            history.strength_scores = {float(key): score for key, score in scores.items()}
-        return history
+    def _find_progress(self, first: FitData) -> None:
+        if self._settings.validation is not None:
+            self._learner.accept(self._settings.validation)
+        if self._folder is not None:
+            job = self._learner.identity() | settings_identity(self._settings)
+            job |= {"rounds": self._rounds.count} | (
+                self._search.identity() if self._search else {}
+            )
+            self._backup = Backup(self._folder, self._learner, job, self._settings, first)
+            self._progress = self._backup.progress or self._progress
+        elif self._bookmark.place is not None and self._bookmark.place == self._place():
+            self._progress, self._rounds.held = self._bookmark.progress, self._bookmark.held
+        vars(self._bookmark).update(vars(Bookmark()))
 
-    def say(self, line: str) -> None:
-        if self.settings.verbose:
-            print(line, flush=True)
+    def _skips(self, position: int, fragment: FitData) -> bool:
+        """Whether the fragment was learned before. After a backup's last, take on its state."""
+        finished = self._progress.finished
+        if position >= len(finished):
+            return False
+        if not is_same_data(fragment, finished[position]["checksum"]):
+            if self._backup is not None:
+                raise self._backup.refusal("was made from other data")
+            self._progress = replace(self._progress, finished=finished[:position])
+            return False
+        if self._backup is not None and position + 1 == len(finished):
+            self._learner.restore(self._backup.load())
+        return True
 
+    @contextlib.contextmanager
+    def _marking_a_break(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            if self._progress.finished:
+                mark = Bookmark(self._place(), self._progress, self._rounds.held)
+                vars(self._bookmark).update(vars(mark))
+            raise
 
-_HISTORY_FIELDS = ("epoch", "history", "params", "strength", "strength_scores")
+    def _place(self) -> Any:
+        return fingerprint(self._learner.state()), self._rounds.count

@@ -10,7 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from ..compat.strategies import from_chief, has_several_workers
-from .rows import ArrayFragment, map_arrays, packed
+from .conversion import map_arrays
+from .fit_data import ArrayData, packed
 
 
 def epoch_orders(rows: int, rng: np.random.Generator | None) -> Iterator[np.ndarray]:
@@ -22,7 +23,7 @@ def epoch_orders(rows: int, rng: np.random.Generator | None) -> Iterator[np.ndar
 class OrderedBatches(keras.callbacks.Callback):
     """A `dataset` that follows `orders`. Give `fit` this callback with it, to turn the epochs."""
 
-    def __init__(self, fragment: ArrayFragment, batch_size: int, orders: Iterator[np.ndarray]):
+    def __init__(self, fragment: ArrayData, batch_size: int, orders: Iterator[np.ndarray]):
         super().__init__()
         self._orders = orders
         with tf.device("CPU"):  # where tf.data runs
@@ -40,7 +41,7 @@ class OrderedBatches(keras.callbacks.Callback):
 
 
 def shuffled_alike(
-    strategy: tf.distribute.Strategy, fragment: ArrayFragment, arguments: dict[str, Any]
+    strategy: tf.distribute.Strategy, fragment: ArrayData, arguments: dict[str, Any]
 ) -> dict[str, Any]:
     """The arguments of `fit`, changed so that all workers shuffle `fragment` as the chief does.
 

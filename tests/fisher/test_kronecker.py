@@ -6,7 +6,7 @@ import pytest
 import scipy.linalg
 from keras import layers
 
-from keras_shift.fisher import kronecker
+from keras_shift.fisher.structures import kronecker
 from reference import assert_penalty_is, fisher_model, gauss_newton, mlp, table
 
 

@@ -7,6 +7,7 @@ import zipfile
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from keras import layers
@@ -172,7 +173,7 @@ def test_a_newer_format_is_refused():
         ks.FisherModel.from_config(config)
 
 
-def test_freezing_later_works_and_unfreezing_is_refused():
+def test_a_layer_that_is_frozen_later_stays_as_it_is():
     model = fisher_model()
     model.consolidate(X, Y)
     first = model.network.layers[0]
@@ -182,11 +183,73 @@ def test_freezing_later_works_and_unfreezing_is_refused():
     np.testing.assert_array_equal(flat(first.get_weights()), flat(before))
     assert len(model.fisher_diagonal()) == 2
 
-    model = fisher_model(model.network)
-    model.consolidate(X, Y)
-    first.trainable = True
-    with pytest.raises(ValueError, match="new FisherModel"):
-        model.fit(X, Y, verbose=0)
+
+def test_set_weights_carries_the_fisher(trained):
+    other = fisher_model(mlp(seed=1))
+    other.build((None, 4))
+    other.set_weights(trained.get_weights())
+    move = np.linspace(-1, 1, 43)
+    assert penalty_after(other, move) == penalty_after(trained, move) > 0
+
+
+def test_a_lora_model_resumes_from_a_file_as_if_unbroken(tmp_path):
+    network = mlp()
+    network.layers[0].enable_lora(2)
+    model = fisher_model(network, optimizer=keras.optimizers.Adam(0.02), strength=100, seed=0)
+    model.fit_fragments([(X, Y)], 3, verbose=0)
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert float(loaded.penalty()) == 0
+    for each in (model, loaded):
+        each.fit_fragments([table(40, 1)], 3, verbose=0)
+    assert_same_weights(model, loaded, atol=0)
+
+
+@pytest.mark.parametrize("method", ["compute_loss", "train_step", "test_step", "compute_metrics"])
+def test_a_networks_own_training_code_is_refused(method):
+    own = type("Own", (keras.Sequential,), {method: lambda *args, **kwargs: 0})
+    model = fisher_model(own([keras.Input((4,)), layers.Dense(3)]))
+    for call in (model.fit, model.evaluate, model.train_on_batch):
+        with pytest.raises(ValueError, match=f"`{method}` of its own"):
+            call(X, Y)
+
+
+def test_a_networks_own_predict_step_is_used():
+    own = type("Own", (keras.Sequential,), {"predict_step": lambda self, x: self(x) + 7})
+    model = fisher_model(own([keras.Input((4,)), layers.Dense(3)]))
+    np.testing.assert_allclose(model.predict(X, verbose=0), model(X) + 7, atol=1e-5)
+
+
+def test_a_users_own_loop_of_train_on_batch_equals_fit():
+    stepped, fitted = (fisher_model(optimizer="sgd", trace_strength=0.1) for _ in range(2))
+    for _ in range(2):
+        stepped.train_on_batch(X, Y)
+        fitted.fit(X, Y, batch_size=50, verbose=0)
+        for model in (stepped, fitted):
+            model.consolidate(X, Y)
+    assert_same_weights(stepped, fitted)
+
+
+WORDS = np.array(["ill", "well", "dead"])[Y]
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "message"),
+    [
+        (X, WORDS, "labels are text"),
+        (X, pd.Series(WORDS, dtype="category"), "labels are text"),
+        (X, list(WORDS), "labels are text"),
+        (pd.DataFrame(X).assign(note="a").iloc[:, 1:], Y, "inputs hold the text 'a'"),
+        (pd.DataFrame(X).convert_dtypes().mask(np.eye(50, 4, -2, bool)), Y, "Row 2 .* NaN"),
+        (np.ma.masked_array(X, np.eye(50, 4, -2)), Y, "Row 2 .* NaN"),
+        (X, pd.Series([*Y[:49], None], dtype="Int64"), "Row 49 has the label NaN"),
+    ],
+)
+def test_words_and_missing_values_get_a_short_message(trained, x, y, message):
+    for model in (trained, fisher_model()):
+        with pytest.raises(ValueError, match=message) as caught:
+            model.fit_fragments([(x, y)])
+        assert len(str(caught.value)) < 200
 
 
 def spoiled(array, value):

@@ -11,6 +11,8 @@ import pytest
 from keras import layers
 
 import keras_shift as ks
+from keras_shift.fisher import implicit_step
+from keras_shift.models import objective
 from keras_shift.versions import FORMAT_VERSION
 
 HERE = Path(__file__).parent
@@ -64,7 +66,10 @@ def test_the_current_format_has_a_folder():
 
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_it_loads_and_goes_on(folder, name):
+def test_it_loads_and_goes_on(folder, name, monkeypatch):
+    if folder.name == "format-1":  # its release took explicit steps, and forgot moving statistics
+        monkeypatch.setattr(implicit_step, "is_needed", lambda _: False)
+        monkeypatch.setattr(objective, "remembering_calls", lambda *_: [])
     expected = np.load(folder / "expected.npz")
     x, y = expected["x"], expected["y"]
     model = keras.saving.load_model(folder / f"{name}.keras")

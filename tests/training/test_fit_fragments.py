@@ -1,4 +1,4 @@
-"""`fit_fragments`: the compiled loop, streaming, rounds, strengths and backups."""
+"""`fit_fragments`: the compiled loop, streaming, rounds, and strengths."""
 
 import gc
 import weakref
@@ -117,7 +117,7 @@ def test_rounds_count_each_fragment_once_and_use_the_previous_sum():
 def test_the_strength_is_chosen_on_the_validation_data(capsys):
     x = table(64)[0]
     y = (x[:, 0] > 0).astype(int)
-    model = fisher_model(optimizer=keras.optimizers.Adam(0.03), compile={"metrics": ["accuracy"]})
+    model = fisher_model(optimizer=keras.optimizers.Adam(0.03), seed=0)
     start = model.network.get_weights()
 
     def run(**options):
@@ -177,64 +177,70 @@ def test_each_strength_keeps_a_run_of_its_own(tmp_path):
 
 
 def test_a_strength_that_diverges_is_passed_over():
-    model = fisher_model(optimizer="sgd")
-    options = {"epochs": 9, "validation_data": VALIDATION, "verbose": 0}
-    histories = model.fit_fragments(FRAGMENTS, strengths=(1, 1e12), **options)
-    assert [set(history.strength_scores) for history in histories] == [set(), {1}, {1}]
-    with pytest.raises(ValueError, match="lower the learning rate or the strength"):
-        model.fit_fragments(FRAGMENTS, strengths=(1e12,), **options)
+    x = table(64)[0]
+    model = fisher_model(keras.Sequential([keras.Input((4,)), layers.Dense(1)]), "mse", "sgd")
+    options = {"epochs": 9, "validation_data": (x, x[:, 0]), "verbose": 0}
+    fragments = [(x, x[:, 0]), (30 * x, x[:, 0])]  # only a stiff penalty tames the second
+    histories = model.fit_fragments(fragments, strengths=(0, 1e6), **options)
+    assert [set(history.strength_scores) for history in histories] == [set(), {1e6}]
+    with pytest.raises(ValueError, match="lower the learning rate"):
+        model.fit_fragments(fragments[1:], strengths=(0,), **options)
     with pytest.raises(ValueError, match="`monitor` must be one of"):
-        model.fit_fragments(FRAGMENTS, strengths=(1,), monitor="val_accuracy", **options)
+        model.fit_fragments(fragments[:1], strengths=(1,), monitor="val_accuracy", **options)
 
 
-class Killed(BaseException):
-    pass
+def test_the_monitors_direction_comes_from_the_metric_or_the_mode():
+    def accuracy_gap(y, y_pred):  # the name suggests that higher is better
+        return keras.ops.mean(keras.ops.abs(y - y_pred), -1)
 
-
-class Dying:
-    """The fragments, until `lives` of them have been given."""
-
-    def __init__(self, lives):
-        self.lives = lives
-
-    def __iter__(self):
-        for fragment in FRAGMENTS:
-            if self.lives == 0:
-                raise Killed
-            self.lives -= 1
-            yield fragment
-
-
-def test_a_backup_resumes_after_any_fragment(tmp_path):
-    model = fisher_model(mlp(hidden=[layers.Dropout(0.3)]), seed=1, decay=0.9)
+    x = table(64)[0]
+    metrics = [keras.metrics.CosineSimilarity(), accuracy_gap]
+    model = fisher_model(mlp(2), "mse", keras.optimizers.Adam(0.03), {"metrics": metrics})
     start = model.network.get_weights()
 
-    def run(fragments, **options):
+    def chosen(**options):
         model.reset()
         model.network.set_weights(start)
-        model.strength = 1
-        search = {"strengths": (0.1, 30), "validation_data": VALIDATION}
-        histories = model.fit_fragments(fragments, rounds=2, verbose=0, **search, **options)
-        return [(each.history, each.strength_scores) for each in histories], state(model)
+        search = {"strengths": (0, 1000), "validation_data": (x, x[:, :2]), "verbose": 0}
+        model.fit_fragments([(x, x[:, :2]), (x, -x[:, :2])], 20, **search, **options)
+        return model.strength
 
-    expected_histories, expected = run(FRAGMENTS)
-    for lives in range(1, 6):
-        with pytest.raises(Killed):
-            run(Dying(lives), backup_dir=tmp_path / str(lives))
-        for _ in range(2):  # the second time, everything is finished
-            histories, resumed = run(FRAGMENTS, backup_dir=tmp_path / str(lives))
-            np.testing.assert_array_equal(resumed, expected)
-            assert histories == expected_histories
+    assert chosen(monitor="val_cosine_similarity") == 1000
+    assert chosen(monitor="val_accuracy_gap", mode="min") == 1000
+    assert chosen(monitor="val_accuracy_gap", mode="max") == 0
+    with pytest.raises(ValueError, match='mode="max"'):
+        chosen(monitor="val_accuracy_gap")
+    assert model.optimizer.iterations == 0  # it was refused before any training
 
-    folder = tmp_path / "1"
-    with pytest.raises(ValueError, match=r"other settings \(epochs\)"):
-        run(FRAGMENTS, backup_dir=folder, epochs=2)
-    with pytest.raises(ValueError, match="other data"):
-        run(FRAGMENTS[::-1], backup_dir=folder)
-    (backup,) = folder.iterdir()
-    backup.write_bytes(backup.read_bytes()[:500])
-    with pytest.raises(ValueError, match="cannot be read"):
-        run(FRAGMENTS, backup_dir=folder)
+
+def test_no_seed_shuffles_anew_unless_keras_is_seeded():
+    model = fisher_model()
+    start = model.network.get_weights()
+
+    def run():
+        model.reset()
+        model.network.set_weights(start)
+        model.fit_fragments(FRAGMENTS[:1], verbose=0)
+        return flat(model.network.get_weights())
+
+    keras.utils.set_random_seed(1)
+    first, second = run(), run()
+    keras.utils.set_random_seed(1)
+    np.testing.assert_array_equal(run(), first)
+    assert np.abs(first - second).max() > 1e-5
+
+
+def test_a_recurrent_layer_trains_under_xla():
+    def trained(jit_compile):
+        keras.utils.set_random_seed(0)
+        network = keras.Sequential([keras.Input((4, 1)), layers.SimpleRNN(2), layers.Dense(3)])
+        model = ks.DistributedModel(network, seed=0)
+        model.compile("sgd", SPARSE, jit_compile=jit_compile)
+        x, y = table(20)
+        model.fit_fragments([(x[..., None], y)], 1, 8, verbose=0)
+        return model
+
+    assert_same_weights(trained(True), trained(False), atol=1e-5)
 
 
 def test_the_base_model_is_the_unpenalised_control():

@@ -8,18 +8,11 @@ from typing import Any
 
 import keras
 import numpy as np
-import scipy.sparse
 import tensorflow as tf
 
+from ..aliases import Batch, Tree
 from ..compat import replicas
-
-Batch = tuple[Any, Any, Any]
-"""Inputs, labels and sample weights: each a nested structure of arrays, or None."""
-
-
-def map_arrays(function: Callable[[Any], Any], structure: Any) -> Any:
-    """`keras.tree.map_structure` that leaves None alone."""
-    return keras.tree.map_structure(lambda v: None if v is None else function(v), structure)
+from .conversion import as_batch, as_tensor, is_composite, map_arrays, weighted
 
 
 def spec_of(batch: Any) -> Any:
@@ -34,12 +27,12 @@ def packed(batch: Batch) -> tuple[Any, ...]:
 
 
 @dataclass(frozen=True)
-class ArrayFragment:
+class ArrayData:
     """Rows in memory, as NumPy arrays."""
 
-    x: Any
-    y: Any
-    sample_weight: Any
+    x: Tree
+    y: Tree
+    sample_weight: Tree
     class_weighted: bool = False
     """Whether `sample_weight` stands for class weights, which validation does not use."""
 
@@ -59,10 +52,14 @@ class ArrayFragment:
     def fit_arguments(self) -> dict[str, Any]:
         return {"x": self.x, "y": self.y, "sample_weight": self.sample_weight}
 
-    def take(self, rows: slice | np.ndarray) -> "ArrayFragment":
-        return ArrayFragment(*map_arrays(lambda leaf: leaf[rows], self.arrays))
+    def take(self, rows: slice | np.ndarray) -> "ArrayData":
+        return ArrayData(*map_arrays(lambda leaf: leaf[rows], self.arrays))
 
-    def split(self, validation_split: float) -> tuple["ArrayFragment", "ArrayFragment"]:
+    def example(self, rows: int) -> Batch:
+        """At most `rows` rows, evenly spaced."""
+        return self.take(np.linspace(0, self.rows - 1, min(rows, self.rows)).astype(int)).arrays
+
+    def split(self, validation_split: float) -> tuple["ArrayData", "ArrayData"]:
         """The training and validation rows that Keras's `validation_split` gives."""
         cut = math.floor(self.rows * (1 - validation_split))
         if not 0 < cut < self.rows:
@@ -86,7 +83,7 @@ class ArrayFragment:
 
 
 @dataclass
-class StreamFragment:
+class StreamData:
     """Batches that are read one at a time: a `tf.data.Dataset`, a `PyDataset` or a generator."""
 
     fit_arguments: dict[str, Any]
@@ -96,15 +93,30 @@ class StreamFragment:
     """The number of batches: infinite for an endless stream, None where it is not known."""
     rows: int | None = None
     """Known once the stream has been read to its end."""
+    first: Batch | None = None
+    """The first batch of the first reading."""
+    is_read_in_steps: bool = False
+    """Whether `steps_per_epoch` was given, so that a stream of unknown length may be endless."""
+
+    @property
+    def ends(self) -> bool:
+        """Whether the stream is known to have an end."""
+        return self.length not in (None, math.inf)
+
+    def example(self, rows: int) -> Batch:
+        """One of the stream's own batches, or at most `rows` rows of a larger table."""
+        first = self.first or next(self.batches(2**30))
+        return first if is_stream(self.fit_arguments["x"]) else replicas.cut(first, 0, rows)
 
     def batches(self, batch_size: int) -> Iterator[Batch]:
         """The stream's own batches, cut further where they exceed `batch_size`."""
         total = 0
         for element in self.read():
-            batch = _as_batch(element)
-            batch = _weighted(batch, self.fit_arguments["class_weight"])
+            batch = as_batch(element)
+            batch = weighted(batch, self.fit_arguments["class_weight"])
             rows = int(replicas.rows(batch))
             total += rows
+            self.first = self.first or batch
             for start in range(0, rows, batch_size):
                 yield replicas.cut(batch, start, start + batch_size)
         self.rows = total
@@ -157,17 +169,17 @@ def _taken(batch: Batch, rows: np.ndarray) -> Batch:
     return map_arrays(take, batch)
 
 
-Fragment = ArrayFragment | StreamFragment
+FitData = ArrayData | StreamData
 
 EMPTY = "The fragment is empty: it has no rows. Leave it out, or merge it with another."
 
 
-def as_fragment(
+def as_data(
     x: Any,
     y: Any = None,
     sample_weight: Any = None,
     class_weight: Mapping[int, float] | None = None,
-) -> Fragment:
+) -> FitData:
     """Wrap the data arguments of `fit` or `consolidate`."""
     arguments = {"x": x, "y": y, "sample_weight": sample_weight, "class_weight": class_weight}
     if is_stream(x):
@@ -177,12 +189,12 @@ def as_fragment(
                 "weights. Do not pass `y` or `sample_weight` as well."
             )
         return _stream(arguments)
-    if any(_is_composite(leaf) for leaf in keras.tree.flatten((x, y))):
-        tensors = map_arrays(_as_tensor, keras.tree.lists_to_tuples(packed((x, y, sample_weight))))
+    if any(is_composite(leaf) for leaf in keras.tree.flatten((x, y))):
+        tensors = map_arrays(as_tensor, keras.tree.lists_to_tuples(packed((x, y, sample_weight))))
         dataset = tf.data.Dataset.from_tensor_slices(tensors).batch(256)
         spec = keras.utils.unpack_x_y_sample_weight(dataset.element_spec)
-        return StreamFragment(arguments, lambda: dataset, spec, len(dataset))
-    batch = _as_batch((x, y, sample_weight))
+        return StreamData(arguments, lambda: dataset, spec, len(dataset))
+    batch = as_batch((x, y, sample_weight))
     sizes = [
         len(leaf) if leaf.ndim else 0 for leaf in keras.tree.flatten(batch) if leaf is not None
     ]
@@ -193,20 +205,20 @@ def as_fragment(
         )
     if not any(sizes):
         raise ValueError(EMPTY)
-    return ArrayFragment(*_weighted(batch, class_weight), class_weighted=bool(class_weight))
+    return ArrayData(*weighted(batch, class_weight), class_weighted=bool(class_weight))
 
 
-def unpack_fragment(item: Any, class_weight: Mapping[int, float] | None = None) -> Fragment:
+def unpack_data(item: Any, class_weight: Mapping[int, float] | None = None) -> FitData:
     """Wrap one item of `fit_fragments`'s iterable, or its validation data."""
     if is_stream(item):
-        return as_fragment(item, class_weight=class_weight)
+        return as_data(item, class_weight=class_weight)
     if not isinstance(item, tuple | list) or len(item) not in (2, 3):
         raise ValueError(
             "A fragment must be `(x, y)`, `(x, y, sample_weight)` or a dataset of batches. "
             f"Received: a {type(item).__name__}. For a single fragment, pass `[(x, y)]`."
         )
     x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(tuple(item))
-    return as_fragment(x, y, sample_weight, class_weight)
+    return as_data(x, y, sample_weight, class_weight)
 
 
 def is_stream(x: Any) -> bool:
@@ -215,7 +227,7 @@ def is_stream(x: Any) -> bool:
     )
 
 
-def _stream(arguments: dict[str, Any]) -> StreamFragment:
+def _stream(arguments: dict[str, Any]) -> StreamData:
     source = arguments["x"]
     if isinstance(source, tf.data.Dataset | tf.distribute.DistributedDataset):
         distributed = isinstance(source, tf.distribute.DistributedDataset)
@@ -227,9 +239,7 @@ def _stream(arguments: dict[str, Any]) -> StreamFragment:
         if any(leaf.shape.rank == 0 for leaf in keras.tree.flatten(element)):
             raise ValueError("The dataset yields single rows. Call `.batch(batch_size)` on it.")
         spec = keras.utils.unpack_x_y_sample_weight(element)
-        return StreamFragment(
-            arguments, lambda: source, spec, special.get(cardinality, cardinality)
-        )
+        return StreamData(arguments, lambda: source, spec, special.get(cardinality, cardinality))
 
     if isinstance(source, keras.utils.PyDataset):
         count = source.num_batches
@@ -239,70 +249,17 @@ def _stream(arguments: dict[str, Any]) -> StreamFragment:
         def read() -> Iterator[Any]:
             return (source[i] for i in (itertools.count() if count is None else range(count)))
 
-        return StreamFragment(arguments, read, spec_of(_as_batch(source[0])), count or math.inf)
+        first = as_batch(source[0])
+        return StreamData(arguments, read, spec_of(first), count or math.inf, first=first)
 
-    first = next(source, None)
-    if first is None:
+    peeked = next(source, None)
+    if peeked is None:
         raise ValueError(EMPTY)
-    whole = (element for element in itertools.chain([first], source))
-    return StreamFragment({**arguments, "x": whole}, lambda: whole, spec_of(_as_batch(first)), None)
+    whole = (element for element in itertools.chain([peeked], source))
+    batch = as_batch(peeked)
+    return StreamData({**arguments, "x": whole}, lambda: whole, spec_of(batch), None, first=batch)
 
 
 def _replica_spec(spec: Any) -> Any:
     """A distributed dataset has a spec per replica where an ordinary one has a single spec."""
     return spec if hasattr(spec, "shape") else tf.nest.flatten(spec, expand_composites=True)[0]
-
-
-def _is_composite(leaf: Any) -> bool:
-    return isinstance(leaf, tf.SparseTensor | tf.RaggedTensor) or scipy.sparse.issparse(leaf)
-
-
-def _as_tensor(leaf: Any) -> Any:
-    leaf = _as_array(leaf)
-    if not scipy.sparse.issparse(leaf):
-        return leaf
-    entries = leaf.tocoo()
-    indices = np.stack([entries.row, entries.col], axis=1)
-    return tf.sparse.reorder(tf.SparseTensor(indices, _as_array(entries.data), entries.shape))
-
-
-def _as_batch(element: Any) -> Batch:
-    def part(value: Any) -> Any:
-        if isinstance(value, list | tuple) and not _holds_arrays(value):
-            value = np.asarray(value)  # plain rows, not one array per input
-        return map_arrays(_as_array, keras.tree.lists_to_tuples(value))
-
-    x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(element)
-    return part(x), part(y), part(sample_weight)
-
-
-def _holds_arrays(value: Any) -> bool:
-    return any(getattr(leaf, "shape", ()) != () for leaf in keras.tree.flatten(value))
-
-
-def _as_array(leaf: Any) -> Any:
-    """Convert as Keras does: a pandas Series is one column, and floats take the default dtype."""
-    if _is_composite(leaf):
-        return leaf
-    array = np.asarray(leaf.to_frame() if hasattr(leaf, "to_frame") else leaf)
-    if array.dtype.kind in "SUO" and array.size and isinstance(array.flat[0], str | bytes):
-        return array.astype(object)
-    return array.astype(keras.config.floatx(), copy=False) if array.dtype.kind in "fO" else array
-
-
-def _weighted(batch: Batch, class_weight: Mapping[int, float] | None) -> Batch:
-    """Turn class weights into sample weights."""
-    x, y, sample_weight = batch
-    if not class_weight:
-        return batch
-    if sample_weight is not None or keras.tree.is_nested(y):
-        raise ValueError(
-            "`class_weight` needs a single output and no sample weights. Fold the class weights "
-            "into `sample_weight` instead."
-        )
-    if y.ndim > 1:
-        y = y.argmax(-1) if y.shape[-1] > 1 else y[..., 0]
-    weights = np.ones(y.shape, keras.config.floatx())
-    for label, weight in class_weight.items():
-        weights[np.round(y) == int(label)] = weight
-    return x, batch[1], weights

@@ -1,22 +1,29 @@
-"""One pass over a fragment that sums its Fisher."""
+"""Measuring a model's Fisher: over a fragment, or for the trace term of one training batch."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from ..aliases import Batch, Tree
 from ..compat import replicas
 from ..compat.interception import full_precision
-from ..compat.loss_terms import LossTerm
+from ..compat.loss_terms import LossTerm, loss_terms
 from .gradients import ExampleGradients, ForwardPass
 from .likelihoods import RowNoise, exact_directions
-from .plan import Plan
-from .structure import Structure
+from .plan import Plan, make_plan
+from .posterior import Posterior
+from .trace import summed_trace
+from .weights import Weights
 
 ESTIMATORS = ("auto", "exact", "sampled", "empirical")
 FEW_DIRECTIONS = 8
 _WORKING_FLOATS = 2**26
+_MOST_TRACE_DIRECTIONS = 32  # each one adds a backward pass to the training step's graph
 
 
 def resolve_estimator(estimator: str, terms: Sequence[LossTerm]) -> str:
@@ -38,26 +45,53 @@ def resolve_estimator(estimator: str, terms: Sequence[LossTerm]) -> str:
 
 
 class FisherPass:
-    """Sums `structure.measure` over batches, split across the model's replicas. Traced once."""
+    """Measures the blocks of one layout, for one compiled model, across its replicas. Traced once.
+
+    Args:
+        model: A compiled model that wraps the network of `weights`.
+        weights: The network's weights.
+        like: A posterior with the blocks to measure.
+        batch: The shapes and dtypes of a batch.
+        outputs: The network's symbolic outputs for it.
+        estimator: One of `ESTIMATORS`.
+    """
 
     def __init__(
-        self, model: keras.Model, plan: Plan, structure: Structure, estimator: str
+        self,
+        model: keras.Model,
+        weights: Weights,
+        like: Posterior,
+        batch: Batch,
+        outputs: Tree,
+        estimator: str,
     ) -> None:
-        self._model, self._plan, self._structure = model, plan, structure
-        self._estimator = estimator
+        self._model, self._weights, self._inputs = model, weights, batch[0]
+        self._blocks = [
+            block.map(lambda array: tf.TensorSpec(array.shape)) for block in like.blocks
+        ]
+        self._keys = [key for key in weights.variables if key in like.shapes]
+        self._anchored = list(like.anchor)
+        self._terms = loss_terms(model, batch[1], outputs, None)
+        self._estimator = resolve_estimator(estimator, self._terms)
         self._traced: dict[str, Any] = {}
+
+    @cached_property
+    def plan(self) -> Plan:
+        """Making it takes a trace of its own, so read it once before a step is traced."""
+        variables = [self._weights.variables[key] for key in self._keys]
+        return make_plan(self._weights.network, variables, self._inputs)
 
     def batch_size(self, wanted: int | None) -> int:
         """At most `wanted` rows, and few enough that their gradients fit a fixed budget."""
-        floats = self._plan.floats_per_example + self._structure.floats_per_example()
-        if self._plan.batch_layers:  # the batch sets their statistics, so it must not vary
+        floats = self.plan.floats_per_example + sum(b.floats_per_example() for b in self._blocks)
+        if self.plan.batch_layers:  # the batch sets their statistics, so it must not vary
             return wanted or 32
         most = max(2, _WORKING_FLOATS // max(floats, 1))
         return min(wanted or 512, most * self._model.distribute_strategy.num_replicas_in_sync)
 
-    def run(self, batches: Iterable[Any], seed: int) -> tuple[list[tf.Tensor], int]:
-        """The sums over `batches`, and the number of rows."""
-        sums = [tf.zeros(variable.shape) for variable in self._structure.sums]
+    def measure(self, batches: Iterable[Batch], seed: int) -> Posterior:
+        """What `batches` teach as one fragment, anchored at the present weights."""
+        sums = [block.map(lambda spec: tf.zeros(spec.shape)).arrays for block in self._blocks]
         key, rows = tf.constant(seed, tf.int64), 0
         for batch in batches:
             size = int(replicas.rows(batch))
@@ -69,7 +103,20 @@ class FisherPass:
                 sums, directions = step(sums, present, numbers, tf.constant(direction), key)
                 direction, directions = direction + 1, int(directions)
             rows += size
-        return sums, rows
+        blocks = tuple(
+            replace(block, arrays=arrays).map(np.asarray)
+            for block, arrays in zip(self._blocks, sums, strict=True)
+        )
+        return Posterior(self._weights.read(self._anchored), blocks, float(rows), float(rows), 1.0)
+
+    def mean_trace(self, batch: Batch) -> tf.Tensor:
+        """This replica's part of the global batch's mean trace. Differentiable."""
+        estimator = self._estimator
+        directions = exact_directions(self._terms) if estimator == "exact" else 1
+        if estimator == "sampled" or directions is None or directions > _MOST_TRACE_DIRECTIONS:
+            estimator, directions = "signs", 1  # drawn labels would bias the gradient
+        trace = summed_trace(self._model, self.plan, batch, estimator, directions)
+        return replicas.share(batch) * trace / tf.cast(replicas.rows(batch), tf.float32)
 
     def _step_for(self, batch: Any) -> Any:
         leaves = keras.tree.flatten(batch)
@@ -92,18 +139,18 @@ class FisherPass:
             whole = keras.tree.pack_sequence_as(
                 layout, [None if no else next(given) for no in absent]
             )
-            with full_precision(self._model.network):
+            with full_precision(self._weights.network):
                 added, directions = replicas.run(
                     self._model.distribute_strategy,
-                    self._measure,
+                    self._measure_replica,
                     (whole, numbers),
                     direction,
                     seed,
                 )
-            return [total + more for total, more in zip(sums, added, strict=True)], directions
+            return tf.nest.map_structure(tf.add, sums, added), directions
 
         signature = [
-            [tf.TensorSpec(variable.shape) for variable in self._structure.sums],
+            [block.arrays for block in self._blocks],
             specs,
             tf.TensorSpec([None], tf.int64),
             tf.TensorSpec([], tf.int32),
@@ -113,15 +160,16 @@ class FisherPass:
         self._traced[key] = specs, function
         return function
 
-    def _measure(self, rows: Any, direction: tf.Tensor, seed: tf.Tensor) -> Any:
+    def _measure_replica(self, rows: Any, direction: tf.Tensor, seed: tf.Tensor) -> Any:
         batch, numbers = rows
-        forward = ForwardPass(
-            self._model, self._plan, batch, self._estimator, RowNoise(seed, numbers)
+        noise = RowNoise(seed, numbers)
+        forward = ForwardPass(self._model, self.plan, batch, self._estimator, noise)
+        gradients, variables = ExampleGradients(forward, direction), self._weights.variables
+        added = [b.measure(gradients, [variables[key] for key in b.shapes]) for b in self._blocks]
+        totals = tf.nest.map_structure(
+            lambda sum_: replicas.total(tf.cast(sum_, tf.float32)), added
         )
-        added = self._structure.measure(ExampleGradients(forward, direction))
-        return [
-            replicas.total(tf.cast(more, tf.float32)) for more in added
-        ], forward.directions.count()
+        return totals, forward.directions.count()
 
 
 def _tensor(leaf: Any) -> Any:

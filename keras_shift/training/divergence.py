@@ -1,0 +1,123 @@
+"""Noticing training that has run away, though every number is still finite."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras.callbacks import History
+
+from ..aliases import Batch, Tree
+from ..compat import replicas
+from ..compat.strategies import on_replicas
+from .checks import DivergenceError
+from .conversion import map_arrays
+from .fit_data import FitData, packed, spec_of
+
+# Rises of the loss, as multiples of where it began. A first fragment has no earlier one to ruin,
+# and a deep network's first steps may well overshoot, so it is allowed more.
+_MOST_RISE, _MOST_FIRST_RISE, _MOST_PEAK = 10, 100, 1000
+_LARGE_INPUT = 1e4
+
+
+class DivergenceCheck:
+    """Compares a model's loss on one batch, before and after training."""
+
+    def __init__(self, model: keras.Model, network: keras.Layer) -> None:
+        self._model, self._network = model, network
+        self._functions: dict[Any, Callable[[Any], Any]] = {}
+
+    def _step(self, batch: Tree, training: bool) -> tf.Tensor:
+        x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(batch)
+        with keras.StatelessScope():
+            y_pred = self._model(x, training=training)
+            loss = self._model.compute_loss(x, y, y_pred, sample_weight, training=training)
+        return replicas.total(tf.cast(tf.reduce_mean(loss), tf.float32))
+
+    def run(
+        self,
+        train: Callable[[], History],
+        fragment: FitData,
+        batch_size: int,
+        earlier_loss: Callable[[], float],
+        is_first: bool,
+    ) -> History:
+        """Call `train`, and refuse its result if the loss has ended far above where it began.
+
+        `earlier_loss` estimates how far the mean loss of the earlier fragments has risen.
+        """
+        start = [weight.numpy() for weight in self._network.weights]
+        history = train()
+        if not all(np.isfinite(v.numpy()).all() for v in self._model.optimizer.variables):
+            raise DivergenceError(
+                "The optimizer's state overflowed, so the model was put back as it was. Scale the "
+                "inputs and targets, or lower the learning rate."
+            )
+        batch = fragment.example(batch_size)
+        most = _MOST_FIRST_RISE if is_first else _MOST_RISE
+        peak = max(history.history.get("loss", [0]))
+        if self._loss(batch, False) + earlier_loss() <= most and peak <= _MOST_PEAK:
+            return history
+
+        def objective() -> float:
+            # Moving statistics can lag far behind weights that are sound.
+            return min(self._loss(batch, False), self._loss(batch, True)) + earlier_loss()
+
+        after = objective()
+        with self._at(start):
+            before = abs(objective())
+        usual = max(before, 1, _mean_square(batch[1], self._model.loss))
+        # Weights that blew up can also end in a dead network, whose loss is that of a guess.
+        if not after <= most * usual or (peak > _MOST_PEAK * usual and after > before / 2):
+            raise DivergenceError(
+                f"Training diverged: the loss rose from {before:.3g} to {max(after, peak):.3g}, so "
+                "the model was put back as it was. Scale the inputs, or lower the learning rate."
+            )
+        return history
+
+    def _loss(self, batch: Batch, training: bool) -> float:
+        tensors = map_arrays(lambda v: v if tf.is_tensor(v) else tf.constant(v), packed(batch))
+        is_dense = all(isinstance(leaf, tf.Tensor) for leaf in keras.tree.flatten(tensors))
+        spec = spec_of(tensors) if is_dense else None
+        if (key := (training, str(spec))) not in self._functions:
+            step = partial(self._step, training=training)
+            self._functions[key] = on_replicas(self._model, step, spec)
+        return float(self._functions[key](tensors))
+
+    @contextlib.contextmanager
+    def _at(self, values: list[np.ndarray]) -> Iterator[None]:
+        present = self._network.get_weights()
+        self._network.set_weights(values)
+        try:
+            yield
+        finally:
+            self._network.set_weights(present)
+
+
+def _mean_square(labels: Tree, loss: Any) -> float:
+    """The loss of predicting 0 for a real target. A few rows can fit far better by chance."""
+    is_classifier = "crossentropy" in str(loss).lower()
+    arrays = [] if is_classifier else _numbers(labels)
+    return max((float(np.mean(np.square(a, dtype=float))) for a in arrays), default=0)
+
+
+def _numbers(structure: Tree) -> list[np.ndarray]:
+    leaves = keras.tree.flatten(structure)
+    return [a for a in leaves if isinstance(a, np.ndarray) and a.dtype.kind in "fiu" and a.size]
+
+
+def advice_on_scale(fragment: FitData) -> str | None:
+    """What to do, if `fragment` is on a scale that explains a failure."""
+    x, y, _ = fragment.example(1024)
+    for name, part in (("inputs", x), ("targets", y)):
+        largest = max((float(np.abs(array).max()) for array in _numbers(part)), default=0)
+        if largest > _LARGE_INPUT:
+            return (
+                f"The {name} reach {largest:.2g}, a scale on which training overflows or diverges, "
+                "so the model was put back as it was. Scale them to about 1, alike in every "
+                "fragment; `keras_shift.data.Scaler` does that for a table."
+            )
+    return None

@@ -1,0 +1,201 @@
+"""Training a compiled model on one fragment: in the compiled loop if possible, else by `fit`."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras.callbacks import History
+
+from ..aliases import Batch, Logs
+from ..compat import internals, replicas
+from . import checks, compiled_loop
+from .checks import BadDataError, DivergenceError
+from .compiled_loop import CompiledLoop
+from .conversion import map_arrays
+from .divergence import DivergenceCheck, advice_on_scale
+from .fit_data import EMPTY, ArrayData, FitData, packed
+from .settings import FitSettings
+from .shuffling import OrderedBatches, epoch_orders
+
+_ROWS_PER_CALL = 2**18  # bounds the row orders held at once, and the wait for Ctrl-C
+
+
+class Trainer:
+    """All that is derived from one `compile` of a model. Making it creates the model's variables.
+
+    Args:
+        model: A compiled Keras model.
+        network: The network that it wraps.
+        fit: Keras's own `fit`, for this model.
+        example: Data like that which is to come.
+
+    Attributes:
+        batch: The shapes and dtypes of a batch.
+        outputs: The network's symbolic outputs for it.
+        variant: Set by a model whose `train_step` traces in several ways. Each has its own loop.
+    """
+
+    def __init__(
+        self, model: Any, network: keras.Layer, fit: Callable[..., History], example: FitData
+    ) -> None:
+        self._model, self._network, self._fit = model, network, fit
+        self._loops: dict[Hashable, CompiledLoop] = {}
+        self.variant: Hashable = None
+        self.batch = example.spec
+        checks.check_steps(model, network)
+        if isinstance(example, ArrayData):
+            checks.check_words(network, example.arrays, model.loss)
+        symbolic = map_arrays(lambda spec: keras.KerasTensor(spec.shape, spec.dtype), self.batch)
+        with model.distribute_strategy.scope():
+            self.outputs = network(symbolic[0])
+            if not model.built:
+                model.build(map_arrays(lambda tensor: tensor.shape, symbolic[0]))
+            checks.check_network(network, model.distribute_strategy)
+            internals.build_for(model, symbolic)
+        checks.check_optimizer(model)
+        self._made_for = self._configuration()
+        self.divergence = DivergenceCheck(model, network)
+
+    def _configuration(self) -> list[Any]:
+        return [internals.loss_tracker(self._model), *self._model.trainable_weights]
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the model has been compiled again, or has other trainable weights."""
+        return list(map(id, self._configuration())) != list(map(id, self._made_for))
+
+    def retrace(self) -> None:
+        """Drop the compiled training code, after a change to something that is frozen in it."""
+        self._loops = {key: loop for key, loop in self._loops.items() if key == "test"}
+
+    # Checking rows
+
+    def check(self, fragment: FitData, most_batches: int = 0) -> None:
+        """Refuse bad rows. Of a stream that may never end, read only `most_batches`."""
+        if isinstance(fragment, ArrayData):
+            self._check_batch(fragment.arrays, 0)
+        elif not fragment.ends or fragment.rows is None:  # else it has been read before
+            most = None if fragment.ends else most_batches
+            count = sum(1 for _ in self.checked(itertools.islice(fragment.batches(2**30), most)))
+            if fragment.ends and count == 0:
+                raise BadDataError(EMPTY)
+
+    def checked(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        rows = 0
+        for batch in batches:
+            self._check_batch(batch, rows)
+            rows += int(replicas.rows(batch))
+            yield batch
+
+    def _check_batch(self, batch: Batch, first_row: int) -> None:
+        checks.check_words(self._network, batch, self._model.loss)
+        checks.check_batch(self._model, batch, self.outputs, first_row)
+
+    @contextlib.contextmanager
+    def explaining(self, fragment: FitData) -> Iterator[None]:
+        """If the block fails, look for the cause in the rows, which may not have been read yet."""
+        optimizer = self._model.optimizer
+        first_step = int(optimizer.iterations.numpy())
+        try:
+            yield
+        except (DivergenceError, tf.errors.InvalidArgumentError) as error:
+            steps = int(optimizer.iterations.numpy()) - first_step
+            self.check(fragment, most_batches=steps + self._model.steps_per_execution)
+            if isinstance(error, DivergenceError) and (advice := advice_on_scale(fragment)):
+                raise DivergenceError(advice) from error
+            raise
+
+    # Training
+
+    def train(self, fragment: FitData, settings: FitSettings, rng: np.random.Generator) -> History:
+        """Train on `fragment`. Both ways of doing so see the same batches, drawn from `rng`."""
+        validation, callbacks = settings.validation, list(settings.callbacks)
+        arguments = {**fragment.fit_arguments, "shuffle": settings.shuffle, **settings.others}
+        if isinstance(fragment, ArrayData):
+            orders = epoch_orders(fragment.rows, rng if settings.shuffle else None)
+            parts = [fragment] if validation is None else [fragment, validation]
+            if not settings.others and not callbacks and all(map(self._can_loop, parts)):
+                return self._train_in_loop(fragment, settings, orders)
+            batches = OrderedBatches(fragment, settings.batch_size, orders)
+            arguments, callbacks = {**settings.others, "x": batches.dataset}, [batches, *callbacks]
+        if isinstance(validation, ArrayData):
+            arguments["validation_data"] = packed(validation.arrays)
+            arguments["validation_batch_size"] = (
+                settings.validation_batch_size or settings.batch_size
+            )
+        elif validation is not None:
+            arguments["validation_data"] = validation.fit_arguments["x"]
+        if not isinstance(arguments["x"], keras.utils.PyDataset):
+            arguments["shuffle"] = False  # the order is the dataset's own
+        return self._fit(
+            **arguments,
+            callbacks=callbacks,
+            epochs=settings.epochs,
+            verbose=settings.verbose,
+            validation_freq=settings.validation_freq,
+        )
+
+    def validate(self, settings: FitSettings) -> Logs:
+        """The loss and metrics on the validation data."""
+        validation = settings.validation
+        assert validation is not None
+        batch_size = settings.validation_batch_size or settings.batch_size
+        if isinstance(validation, ArrayData) and self._can_loop(validation):
+            run = self._loop("test", self._model.test_step).bind(validation, batch_size)
+            return {k: v[0].tolist() for k, v in run(np.arange(validation.rows)[None]).items()}
+        data = {k: v for k, v in validation.fit_arguments.items() if k != "class_weight"}
+        steps = settings.others.get("validation_steps")
+        return self._model.evaluate(
+            **data, batch_size=batch_size, steps=steps, verbose=0, return_dict=True
+        )
+
+    def _loop(self, key: Hashable, step: Callable[[Any], Logs]) -> CompiledLoop:
+        return self._loops.setdefault(key, CompiledLoop(self._model, step))
+
+    def _can_loop(self, fragment: FitData) -> bool:
+        return (
+            isinstance(fragment, ArrayData)
+            and compiled_loop.fits(fragment)
+            and not self._model.run_eagerly
+            and self._model.distribute_strategy.num_replicas_in_sync == 1
+        )
+
+    def _train_in_loop(
+        self, fragment: ArrayData, settings: FitSettings, orders: Iterator[np.ndarray]
+    ) -> History:
+        model = self._model
+        history = History()
+        history.set_model(model)
+        history.set_params({"epochs": settings.epochs, "verbose": settings.verbose})
+        history.on_train_begin()
+        verbose = 1 if settings.verbose == "auto" else settings.verbose
+        progress = keras.utils.Progbar(settings.epochs, verbose=verbose, unit_name="epoch")
+        run = self._loop(("train", self.variant), model.train_step).bind(
+            fragment, settings.batch_size
+        )
+
+        most = 1 if verbose else max(1, _ROWS_PER_CALL // fragment.rows)
+        done = 0
+        while done < settings.epochs:
+            last = min(done + most, settings.epochs)
+            last = next((e for e in range(done + 1, last) if settings.validates_after(e)), last)
+            columns = run(np.stack(list(itertools.islice(orders, last - done))))
+            epochs = zip(*(column.tolist() for column in columns.values()), strict=True)
+            for epoch, row in enumerate(epochs, done):
+                logs = dict(zip(columns, row, strict=True))
+                if epoch + 1 == last:
+                    checks.check_weights(model, logs)
+                    if settings.validates_after(last):
+                        logs |= {f"val_{k}": v for k, v in self.validate(settings).items()}
+                history.on_epoch_end(epoch, logs)
+            done = last
+            if verbose:
+                progress.stateful_metrics.update(logs)
+                progress.update(done, list(logs.items()))
+        if settings.epochs:
+            model.optimizer.finalize_variable_values(model.trainable_weights)
+        return history

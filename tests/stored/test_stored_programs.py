@@ -1,0 +1,58 @@
+"""The files that `programs.py` wrote with each release go on as they did there."""
+
+import shutil
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+import programs
+from keras_shift.models import objective
+from programs import FRAGMENTS
+
+FOLDERS = sorted(Path(__file__).parent.glob("format-*/adam"))
+each_format = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.parent.name)
+
+
+def assert_as_stored(found, folder, name):
+    np.testing.assert_allclose(found, np.load(folder / "expected.npz")[name], rtol=1e-3, atol=2e-5)
+
+
+@each_format
+@pytest.mark.parametrize("name", programs.MODELS)
+def test_a_model(folder, name, monkeypatch):
+    if folder.parent.name == "format-1":  # its release forgot moving statistics
+        monkeypatch.setattr(objective, "remembering_calls", lambda *_: [])
+    model = keras.saving.load_model(folder / f"{name}.keras")
+    assert_as_stored(programs.observed(model), folder, f"{name} saved")
+    assert_as_stored(programs.learn(name, model, FRAGMENTS[2:]), folder, f"{name} later")
+
+
+@each_format
+def test_a_weights_file(folder):
+    model = programs.make("attention")
+    model.build((None, 6, 2))
+    model.optimizer.build(model.trainable_variables)
+    model.load_weights(folder / "attention.weights.h5")
+    assert_as_stored(programs.observed(model), folder, "attention saved")
+
+
+@each_format
+@pytest.mark.parametrize("name", programs.BACKUPS)
+def test_a_backup(folder, name, tmp_path):
+    shutil.copytree(folder / f"{name}-backup", tmp_path, dirs_exist_ok=True)
+    model, options, epochs = programs.make(name), programs.BACKUPS[name], []
+    count = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, _: epochs.append(epoch))
+    found = programs.learn(
+        name, model, FRAGMENTS[:3], backup_dir=tmp_path, callbacks=count, **options
+    )
+    assert len(epochs) == 2 * options.get("rounds", 1)  # the rest was in the backup
+    assert_as_stored(found, folder, f"{name} resumed")
+
+
+def test_a_format_1_model_remembers_the_statistics_that_it_was_saved_with():
+    model = keras.saving.load_model(FOLDERS[0] / "normalized.keras")
+    model.strength, before = 1e6, model.network.non_trainable_weights[0].numpy()
+    programs.learn("normalized", model, FRAGMENTS[2:])
+    np.testing.assert_allclose(model.network.non_trainable_weights[0], before, atol=1e-4)
