@@ -51,7 +51,10 @@ class LossTerm:
     @cached_property
     def valid(self) -> tf.Tensor:
         """1 for each element, or 0 where a mask or `ignore_class` removes it."""
-        valid = tf.ones_like(self.values)
+        shape = tf.shape(self.values)
+        if self.kind in ("sparse", "one_hot") and self.option("axis", -1) == -1:
+            shape = tf.shape(self.y_pred)[:-1]  # spares the Fisher pass the loss itself
+        valid = tf.ones(shape, self.values.dtype)
         for mask in (internals.mask_of(self.y_pred), internals.mask_of(self.values)):
             if mask is not None and self.values.shape.rank:
                 valid *= self._spread(mask)

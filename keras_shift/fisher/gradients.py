@@ -13,7 +13,8 @@ from ..compat.loss_terms import loss_terms
 from ..layers.channel_statistics import constant_statistics
 from .likelihoods import Directions, RowNoise
 from .plan import Plan
-from .taps import Call, LayerGradients, Tap
+from .taps import Call, Matrix, Tap
+from .taps.row_matrices import RowMatrices
 
 
 class ForwardPass:
@@ -51,6 +52,8 @@ class ForwardPass:
 
     def _record(self, tap: Tap, *args: Any, **kwargs: Any) -> tf.Tensor:
         call = tap.call(*args, **kwargs)
+        if tap in self.plan.broadcast:
+            call = Call(*(_for_each_row(t, self.rows, self.plan.broadcast[tap]) for t in call))
         self._tape.watch(call.output)
         self._calls[tap].append(call)
         return tap.finish(call.output)
@@ -65,13 +68,14 @@ class ForwardPass:
         self._linearized.setdefault(id(layer), []).append((output, tape.gradient(output, inputs)))
         return output
 
-    def backward(self, vectors: list[tf.Tensor]) -> dict[Tap, LayerGradients]:
+    def backward(self, vectors: list[tf.Tensor]) -> dict[Matrix, RowMatrices]:
         """The tapped layers' per-example gradients."""
         outputs = [[call.output for call in calls] for calls in self._calls.values()]
         backward = self.gradient(vectors, outputs) if outputs else []
         return {
-            tap: tap.gradients(calls, gradients)
+            part: found
             for (tap, calls), gradients in zip(self._calls.items(), backward, strict=True)
+            for part, found in tap.gradients(calls, gradients).items()
         }
 
     def gradient(self, vectors: list[tf.Tensor], sources: Any) -> Any:
@@ -107,18 +111,23 @@ class ExampleGradients:
     def __init__(self, forward: ForwardPass, direction: tf.Tensor) -> None:
         self._forward, self._plan, self._direction = forward, forward.plan, direction
 
-    @cached_property
-    def _tapped(self) -> dict[Tap, LayerGradients]:
-        return self._forward.backward(self._forward.directions.vectors(self._direction))
-
-    def factors(self, weights: Sequence[keras.Variable]) -> tuple[tf.Tensor, tf.Tensor]:
-        """`Σ M Mᵀ` and `Σ Mᵀ M`, for the weights of one of a tap's matrices."""
-        found: Any = next(g for tap, g in self._tapped.items() if tap.weights[0] is weights[0])
-        return found.factors()
-
     def squares(self, weights: Sequence[keras.Variable]) -> list[tf.Tensor]:
         """For each of `weights`, the squared gradients summed over the rows."""
         return [self._squares[id(weight)] for weight in weights]
+
+    def flat(self, weights: Sequence[keras.Variable]) -> tf.Tensor:
+        """The gradients of `weights` side by side: `(rows, parameters)`."""
+        parts = [tf.cast(self._per_example[id(weight)], tf.float32) for weight in weights]
+        return tf.concat([tf.reshape(part, [self._forward.rows, -1]) for part in parts], 1)
+
+    def factors(self, weights: Sequence[keras.Variable]) -> tuple[tf.Tensor, tf.Tensor]:
+        """`Σ M Mᵀ` and `Σ Mᵀ M`, for the weights of one matrix of the plan's taps."""
+        by_weights = {tuple(map(id, part.weights)): found for part, found in self._tapped.items()}
+        return by_weights[tuple(map(id, weights))].factors()
+
+    @cached_property
+    def _tapped(self) -> dict[Matrix, RowMatrices]:
+        return self._forward.backward(self._forward.directions.vectors(self._direction))
 
     @cached_property
     def _squares(self) -> dict[int, tf.Tensor]:
@@ -126,10 +135,10 @@ class ExampleGradients:
             return [_plus_square(total, g) for total, g in zip(sums, gradients, strict=True)]
 
         zeros = [tf.zeros(weight.shape, weight.dtype) for weight in self._plan.untapped]
-        return self._in_order(lambda found: found.squares(), self._over_examples(add, zeros))
+        return self._by_weight(lambda found: found.squares(), self._over_examples(add, zeros))
 
-    def flat(self, weights: Sequence[keras.Variable]) -> tf.Tensor:
-        """All weights' gradients side by side: `(rows, parameters)`."""
+    @cached_property
+    def _per_example(self) -> dict[int, tf.Tensor]:
         rows, untapped = self._forward.rows, self._plan.untapped
 
         def write(arrays: list[Any], row: tf.Tensor, gradients: list[Any]) -> list[Any]:
@@ -141,9 +150,7 @@ class ExampleGradients:
             ]
 
         arrays = self._over_examples(write, [tf.TensorArray(w.dtype, rows) for w in untapped])
-        by_id = self._in_order(lambda found: found.per_example(), [a.stack() for a in arrays])
-        parts = [by_id[id(weight)] for weight in weights]
-        return tf.concat([tf.reshape(tf.cast(part, tf.float32), [rows, -1]) for part in parts], 1)
+        return self._by_weight(lambda found: found.whole, [array.stack() for array in arrays])
 
     def _over_examples(self, fold: Callable[..., list[Any]], start: list[Any]) -> list[Any]:
         if not start:
@@ -155,13 +162,20 @@ class ExampleGradients:
         rows = self._forward.rows
         return tf.while_loop(lambda row, _: row < rows, step, (0, start), parallel_iterations=4)[1]
 
-    def _in_order(
-        self, read: Callable[[LayerGradients], list[tf.Tensor]], untapped: list[tf.Tensor]
+    def _by_weight(
+        self, read: Callable[[RowMatrices], tf.Tensor], untapped: list[tf.Tensor]
     ) -> dict[int, tf.Tensor]:
+        """A tensor for each weight's `id`. The graph drops those that nothing goes on to use."""
         found = dict(zip(map(id, self._plan.untapped), untapped, strict=True))
-        for tap, gradients in self._tapped.items():
-            found.update(zip(map(id, tap.weights), read(gradients), strict=True))
+        for part, gradients in self._tapped.items():
+            found.update(zip(map(id, part.weights), part.unstacked(read(gradients)), strict=True))
         return found
+
+
+def _for_each_row(tensor: tf.Tensor, rows: tf.Tensor, new_axes: int) -> tf.Tensor:
+    """Broadcast `tensor` over the rows beforehand, so that each row has a gradient of its own."""
+    tensor = tensor[(None,) * new_axes] if new_axes else tensor
+    return tf.tile(tensor, [rows, *[1] * (tensor.shape.rank - 1)])
 
 
 def _plus_square(total: tf.Tensor, gradient: Any) -> tf.Tensor:

@@ -23,6 +23,7 @@ from ..compat import internals
 from ..compat.loss_terms import LossTerm
 
 _FLOOR = 1e-12  # keeps square roots of probabilities differentiable
+_BLOCK = 64  # classes, in the search for a sampled label
 
 
 class Likelihood:
@@ -121,8 +122,7 @@ class Categorical(Likelihood):
     def sampled_gradient(self, noise: "RowNoise") -> tf.Tensor:
         p = tf.nn.softmax(self.output)
         draw = noise.uniform(tf.shape(p[..., :1]), p.dtype)
-        label = tf.reduce_sum(tf.cast(tf.cumsum(p[..., :-1], -1) < draw, tf.int32), -1)
-        return p - tf.one_hot(label, tf.shape(p)[-1], dtype=p.dtype)
+        return p - tf.one_hot(_class_at(p, draw), tf.shape(p)[-1], dtype=p.dtype)
 
 
 LIKELIHOODS: dict[str | None, type[Likelihood]] = {
@@ -199,6 +199,25 @@ def exact_directions(terms: Sequence[LossTerm]) -> int | None:
         units = shape[term.option("axis", -1) % (len(shape) + 1) - 1] if shape else 1
         total += math.prod(shape) // units * LIKELIHOODS[term.kind].columns(units)
     return total
+
+
+def _class_at(p: tf.Tensor, quantile: tf.Tensor) -> tf.Tensor:
+    """The first class at which the running sum of `p` reaches `quantile`."""
+
+    def search(parts: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(tf.cast(tf.cumsum(parts[..., :-1], -1) < target, tf.int32), -1)
+
+    classes = p.shape[-1] or 0
+    if classes <= 4 * _BLOCK:
+        return search(p, quantile)
+    # Running sums are slow, so in a vocabulary find the block of classes first.
+    padded = tf.pad(p, [[0, 0], [0, 0], [0, -classes % _BLOCK]])
+    blocks = tf.reshape(padded, [-1, padded.shape[-1] // _BLOCK, _BLOCK])
+    totals, quantile = tf.reduce_sum(blocks, -1), tf.reshape(quantile, [-1, 1])
+    block = search(totals, quantile)
+    passed = tf.gather(tf.cumsum(totals, -1, exclusive=True), block[:, None], batch_dims=1)
+    found = block * _BLOCK + search(tf.gather(blocks, block, batch_dims=1), quantile - passed)
+    return tf.reshape(tf.minimum(found, classes - 1), tf.shape(p)[:-1])
 
 
 def _factor_shape(likelihood: Likelihood) -> tf.Tensor:

@@ -23,6 +23,7 @@ from .weights import Weights
 ESTIMATORS = ("auto", "exact", "sampled", "empirical")
 FEW_DIRECTIONS = 8
 _WORKING_FLOATS = 2**26
+_CPU_WORKING_FLOATS = 2**24  # larger buffers come from the system afresh for each batch, slowly
 _MOST_TRACE_DIRECTIONS = 32  # each one adds a backward pass to the training step's graph
 
 
@@ -86,7 +87,14 @@ class FisherPass:
         floats = self.plan.floats_per_example + sum(b.floats_per_example() for b in self._blocks)
         if self.plan.batch_layers:  # the batch sets their statistics, so it must not vary
             return wanted or 32
-        most = max(2, _WORKING_FLOATS // max(floats, 1))
+        budget = _WORKING_FLOATS
+        if not tf.config.list_logical_devices("GPU"):
+            # Every batch adds to all the sums, so a large network still needs the larger budget.
+            sums = sum(
+                spec.shape.num_elements() for b in self._blocks for spec in b.arrays.values()
+            )
+            budget = min(budget, max(_CPU_WORKING_FLOATS, 8 * sums))
+        most = max(2, budget // max(floats, 1))
         return min(wanted or 512, most * self._model.distribute_strategy.num_replicas_in_sync)
 
     def measure(self, batches: Iterable[Batch], seed: int) -> Posterior:

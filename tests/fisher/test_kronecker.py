@@ -50,6 +50,20 @@ def test_convolutions_sequences_and_two_fragments(damping):
     assert_penalty_is(model, reference(network, fisher, damping, lambda x: hasattr(x, "kernel")))
 
 
+def test_attention_has_factors_and_an_embedding_has_its_diagonal():
+    tokens = keras.Input((3,), dtype="int32")
+    embedded = layers.Embedding(4, 2, embeddings_initializer="orthogonal")(tokens)
+    attended = layers.MultiHeadAttention(2, 2, output_shape=3)(embedded[:, :1], embedded)
+    network, x = keras.Model(tokens, attended[:, 0]), np.array([[1, 1, 2], [3, 0, 2], [2, 3, 0]])
+    model = fisher_model(network, structure="kronecker")
+    model.consolidate(x, np.arange(3))
+    fisher = gauss_newton(network, x)
+    blocks = [np.diag(np.diag(fisher)[:8])]
+    for start, end, units in ((8, 20, 4), (20, 32, 4), (32, 44, 4), (44, 59, 3)):
+        blocks.append(factored(fisher[start:end, start:end], units, model.damping))
+    assert_penalty_is(model, scipy.linalg.block_diag(*blocks))
+
+
 def test_factors_that_are_too_large_give_way_to_the_diagonal(monkeypatch):
     monkeypatch.setattr(kronecker, "MAX_SIDE", 5)  # the last layer has 5 inputs and a bias
     network, (x, y) = mlp(), table(6)

@@ -84,6 +84,17 @@ def test_empirical_is_the_mean_outer_product_of_the_rows_gradients(loss):
     assert_penalty_is(model, np.transpose(gradients) @ gradients / 6)
 
 
+def test_labels_drawn_from_a_vocabulary_follow_the_prediction():
+    classes, likely = 333, {0: 0.1, 63: 0.2, 64: 0.3, 200: 0.15, 332: 0.25}
+    p = np.zeros(classes)
+    p[list(likely)] = list(likely.values())
+    network = keras.Sequential([keras.Input((2, 1)), layers.Dense(classes)])
+    network.set_weights([np.zeros((1, classes)), np.log(p + 1e-30)])
+    model = fisher_model(network, structure="diagonal", estimator="sampled")
+    model.consolidate(np.zeros((8000, 2, 1)), np.zeros((8000, 2)))
+    np.testing.assert_allclose(model.fisher_diagonal()[1], p * (1 - p), rtol=0.08, atol=1e-9)
+
+
 def test_several_outputs_with_loss_weights_and_sample_weights():
     x = keras.Input((4,))
     hidden = layers.Dense(3, "tanh")(x)

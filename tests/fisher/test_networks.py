@@ -7,7 +7,7 @@ import tensorflow as tf
 from keras import layers, ops
 
 import keras_shift as ks
-from keras_shift.fisher.patches import patches
+from keras_shift.fisher.patches import patches, shifted_copies
 from keras_shift.layers.channel_statistics import constant_statistics
 from reference import (
     assert_diagonal_is,
@@ -166,5 +166,6 @@ def test_adaptive_statistics_are_constants_of_the_whole_batch():
 def test_patches_times_the_kernel_is_the_convolution(layer, shape):
     x = tf.constant(RNG.normal(size=(2, *shape)), tf.float32)
     expected = layer(x)
-    product = patches(layer, x) @ tf.reshape(layer.kernel, [-1, 2])
-    np.testing.assert_allclose(tf.reshape(product, expected.shape), expected, atol=1e-5)
+    for unfolded in (patches(layer, x), tf.concat(shifted_copies(layer, x), -1)):
+        product = unfolded @ tf.reshape(layer.kernel, [-1, 2])
+        np.testing.assert_allclose(product, expected, atol=1e-5)
