@@ -109,7 +109,7 @@ FIRST = {"data_format": "channels_first"}
 # The layer, one row's shape, the matrices' sides, and their sides with a LoRA adapter of rank 2.
 LAYERS = {
     "dense": (lambda: layers.Dense(3, "tanh"), (4,), [(5, 3)], [(4, 2), (3, 3)]),
-    "dense, few steps": (lambda: layers.Dense(5), (2, 4), [(5, 5)], None),
+    "dense, few steps": (lambda: layers.Dense(6), (2, 5), [(6, 6)], None),
     "dense, many steps": (lambda: layers.Dense(5), (6, 4), [(5, 5)], [(4, 2), (3, 5)]),
     "heads": (lambda: einsum("abc,cde->abde", (2, 2, 3), "de"), (2, 4), [(5, 6)], [(4, 4), (2, 3)]),
     "merged heads": (lambda: einsum("abcd,cde->abe", (5, 3), "e"), (5, 2, 2), [(5, 3)], None),

@@ -93,7 +93,7 @@ class OuterProducts(RowMatrices):
         positions, fan_in, units = inputs.shape[1], inputs.shape[2], outputs.shape[2]
         self._is_rank_one = positions == 1
         # With few positions, products of `inputs` and `outputs` cost less than products of `M`.
-        self._is_thin = self._is_rank_one or 2 * (positions or math.inf) <= min(fan_in, units)
+        self._is_thin = self._is_rank_one or 2 * (positions or math.inf) < min(fan_in, units)
         # On a CPU, a batch of products is up to twice as fast if each result's long side is last.
         self._is_tall = fan_in > units
 
