@@ -12,6 +12,8 @@ from .adaptation import calibrate, make_adaptive, predict_by_group
 from .models.distributed_model import DistributedModel
 from .models.diw_model import DIWModel
 from .models.fisher_model import FisherModel
+from .models.merging import merge
+from .models.widening import add_classes
 
 if TYPE_CHECKING:
     from . import data, diagnostics, networks, weighting
@@ -22,11 +24,13 @@ __all__ = [
     "DIWModel",
     "DistributedModel",
     "FisherModel",
+    "add_classes",
     "calibrate",
     "data",
     "diagnostics",
     "layers",
     "make_adaptive",
+    "merge",
     "networks",
     "predict_by_group",
     "weighting",

@@ -23,7 +23,7 @@ def check_amount(name: str, value: Any, most: float = math.inf) -> float:
     return float(value)
 
 
-def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
+def check_choice(name: str, value: Any, choices: Collection[str | None]) -> Any:
     if value not in choices:
         raise ValueError(f"`{name}` must be one of {tuple(choices)}. Received: {value!r}")
     return value

@@ -110,6 +110,14 @@ def dynamic_weighting(strategy, folder):
     return outcome(model, *histories)
 
 
+def rehearsal(strategy, folder):
+    with strategy.scope():
+        hidden = [ks.layers.AdaptiveNormalization(adaptive=False)]
+        model = fisher_model(mlp(hidden=hidden), rehearsal="moments", strength=2, seed=0)
+    histories = model.fit_fragments(FRAGMENTS, 2, 32, verbose=0)
+    return outcome(model, *histories) | {"draws": model.draw(5)[0]}
+
+
 JOBS = {
     job.__name__: job
     for job in (
@@ -118,6 +126,7 @@ JOBS = {
         a_plain_network_with_masks_and_two_outputs,
         each_row_once_in_a_shuffled_epoch,
         dynamic_weighting,
+        rehearsal,
     )
 }
 

@@ -139,6 +139,19 @@ def local(value: tf.Tensor, like: Any) -> tf.Tensor:
     return value[start : start + rows(like)]
 
 
+def part_of(values: tf.Tensor, like: Any) -> tf.Tensor:
+    """This replica's part of `values`, which all replicas hold: all of it, if `like` is copied."""
+    if count() == 1:
+        return values
+    size, replica = (
+        tf.shape(values)[0],
+        tf.distribute.get_replica_context().replica_id_in_sync_group,
+    )
+    copied = total(tf.cast(rows(like), tf.float32)) < count()
+    start = tf.where(copied, 0, size * replica // count())
+    return values[start : tf.where(copied, size, size * (replica + 1) // count())]
+
+
 def share(batch: Any) -> tf.Tensor:
     """This replica's fraction of the global batch's rows: 0 for a spare copy."""
     return tf.cast(rows(own(batch)), tf.float32) / total(tf.cast(rows(batch), tf.float32))

@@ -1,46 +1,33 @@
 """Training across fragments with a Fisher-information penalty."""
 
+import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 from keras.callbacks import History
 
-from ..aliases import Logs, State, Tree
+from ..aliases import Logs, Tree
 from ..arguments import check_amount, check_choice, check_count
-from ..compat import internals
-from ..fisher.layout import covering
+from ..compat import internals, replicas
 from ..fisher.measuring import ESTIMATORS
-from ..fisher.penalty import Penalty
-from ..fisher.posterior import Posterior
-from ..fisher.structures import STRUCTURES
 from ..fisher.weights import Weights
-from ..states import checksum, section, under, without
-from ..training.fit_data import ArrayData, FitData, as_data
+from ..rehearsal import REHEARSALS
+from ..training.fit_data import ArrayData, FitData, as_data, is_stream
 from ..training.settings import FitSettings
-from ..training.strength_search import StrengthSearch, runs_of
-from .distributed_model import DistributedModel
-from .format_1 import FisherReader
-from .memory import Memory
+from ..training.strength_search import StrengthSearch
+from .lesson import lesson_of
 from .objective import Objective
-
-
-class _Kept:
-    """The state that is not in variables. A plain object, which Keras does not track."""
-
-    def __init__(self) -> None:
-        self.memory = Memory(Posterior())  # the penalty holds its posterior
-        self.runs: State = {}  # of the strengths that are not in the lead
-        self.format_1_layout: Any = None
+from .remembering_model import RememberingModel
 
 
 @keras.saving.register_keras_serializable(package="keras_shift")
-class FisherModel(DistributedModel):
+class FisherModel(RememberingModel):
     """Trains a network on one fragment at a time, and keeps what earlier fragments taught.
 
     After fragments of sizes nᵢ, the loss on the next one, of size n, is
@@ -48,7 +35,9 @@ class FisherModel(DistributedModel):
         mean loss + (strength / 2) · (θ − θ*)ᵀ (Σ nᵢ Fᵢ / n) (θ − θ*)
 
     where θ* is the weights at the last `consolidate` and Fᵢ is fragment i's mean per-example
-    Fisher. The term is logged as `penalty`, and is part of neither `loss` nor `val_loss`.
+    Fisher. The term is logged as `penalty`, and is part of neither `loss` nor `val_loss`. With
+    `rehearsal`, each step adds the loss on draws that stand for the Σ nᵢ earlier rows, and the
+    whole is scaled to be a mean over all rows.
 
     Args:
         network: Any Keras model. It is trained in place and stays available as `model.network`.
@@ -63,6 +52,11 @@ class FisherModel(DistributedModel):
         seed: Fixes sampled labels, and the shuffling and dropout of `fit_fragments`.
         damping: For Kronecker factors, the share of each layer's curvature that is spread evenly
             over its units. It protects units that the earlier fragments left inactive.
+        rehearsal: `"moments"` also keeps each class's mean and main directions, and trains on draws
+            from them. It forgets much less, and reveals more: see `contents`. `"rows"` keeps and
+            trains on a sample of the rows themselves.
+        rehearsal_size: The most that is kept: bytes for `"moments"` (32 MiB by default), and rows
+            for `"rows"` (500).
 
     Example:
 
@@ -87,17 +81,24 @@ class FisherModel(DistributedModel):
         seed: int | None = None,
         *,
         damping: float = 0.3,
+        rehearsal: str | None = None,
+        rehearsal_size: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(network, seed=seed, **kwargs)
-        self._structure = check_choice("structure", structure, ("auto", *STRUCTURES))
+        super().__init__(network, structure, seed, **kwargs)
+        self._rehearsal = check_choice("rehearsal", rehearsal, (None, *REHEARSALS))
+        if rehearsal_size is None:
+            rehearsal_size = REHEARSALS[rehearsal].default_size if rehearsal else None
+        elif rehearsal is None:
+            raise ValueError('`rehearsal_size` needs `rehearsal="moments"` or `rehearsal="rows"`.')
+        else:
+            rehearsal_size = check_count("rehearsal_size", rehearsal_size)
+        self._rehearsal_size = rehearsal_size
         self._estimator = check_choice("estimator", estimator, ESTIMATORS)
         self._trace_strength = check_amount("trace_strength", trace_strength)
         self._damping = check_amount("damping", damping, most=1)
         self.decay = check_amount("decay", decay, most=1)
         self._penalty_tracker = keras.metrics.Mean(name="penalty")
-        self._penalty = Penalty(self, self._drop_objective)
-        self._kept = _Kept()
         self._objective: Objective | None = None
         self._has_penalty = False
         self.strength = strength
@@ -106,13 +107,13 @@ class FisherModel(DistributedModel):
         x, y, sample_weight = batch = keras.utils.unpack_x_y_sample_weight(data)
         objective = self._ready_objective()
         with tf.GradientTape() as tape:
-            with objective.remembered_statistics():
-                y_pred = self(x, training=True)
-            loss = self._logged_loss(x, y, y_pred, sample_weight, training=True)
+            y_pred, rehearsed = objective.forward(x)
+            loss = tf.cast(self._logged_loss(x, y, y_pred, sample_weight, True), tf.float32)
             penalty = tf.constant(0.0)
             if self.trace_strength:
                 penalty = self.trace_strength * objective.fisher.mean_trace(batch)
-            loss = self.optimizer.scale_loss(loss + tf.cast(penalty, loss.dtype))
+            share = objective.present_share()  # 1 without rehearsal
+            loss = self.optimizer.scale_loss(share * (loss + penalty) + (1 - share) * rehearsed)
         gradients = tape.gradient(loss, self.trainable_weights)
         if self._has_penalty:  # its gradient is known in closed form
             anchored, gradients = objective.penalised(gradients)
@@ -154,15 +155,10 @@ class FisherModel(DistributedModel):
             if value is not None:
                 check_count(name, value)
         self._prepare(fragment)
-        lesson = self._ready_objective().lesson(
-            fragment, self._rng("fisher"), batch_size, max_examples
-        )
-        self._remember(self.memory().then(lesson, self.decay))
-        self._penalty.rows.assign(
-            self._penalty.mean_rows()
-        )  # until the next fragment's size is known
-        self._kept.runs = {}
-        super()._conclude(fragment)
+        tools = self._trainer, self._ready_objective().fisher
+        lesson = lesson_of(self, *tools, fragment, self._rng("fisher"), batch_size, max_examples)
+        self.remember(self.memory().then(lesson, self.decay, self.rehearsal_size))
+        self._control.restore_rate()
 
     def fit_fragments(
         self,
@@ -229,20 +225,11 @@ class FisherModel(DistributedModel):
         """The Fisher's diagonal, as a mean over the examples seen. One array per weight."""
         return Weights(self.network).diagonals(self._penalty.read().mean_diagonal())
 
-    def memory(self) -> Memory:
-        """A copy of what the model keeps of its fragments."""
-        return replace(self._kept.memory, posterior=self._penalty.read())
-
-    def reset(self) -> None:
-        super().reset()
-        self._kept.runs = {}
-        if self.built:
-            self._remember(Memory(self._penalty.read().emptied()))
-
     # These are frozen into the state or the compiled steps, so they cannot be set.
-    structure = property(lambda self: self._structure)
     estimator = property(lambda self: self._estimator)
     trace_strength = property(lambda self: self._trace_strength)
+    rehearsal = property(lambda self: self._rehearsal)
+    rehearsal_size = property(lambda self: self._rehearsal_size)
     damping = property(lambda self: self._damping)
 
     @property
@@ -258,15 +245,9 @@ class FisherModel(DistributedModel):
             self._retrace()
 
     def settings(self) -> dict[str, Any]:
-        names = ("strength", "structure", "estimator", "decay", "trace_strength", "damping")
+        names = ["strength", "structure", "estimator", "decay", "trace_strength", "damping"]
+        names += ["rehearsal", "rehearsal_size"]
         return super().settings() | {name: getattr(self, name) for name in names}
-
-    def build(self, input_shape: Any) -> None:
-        if not self.built:
-            super().build(input_shape)
-            self._penalty.write(
-                covering(self._penalty.read(), Weights(self.network), self.structure)
-            )
 
     def test_step(self, data: Tree) -> Logs:
         logs = super().test_step(data)
@@ -282,19 +263,20 @@ class FisherModel(DistributedModel):
     def _prepare_step(self, batch: FitData) -> None:
         super()._prepare_step(batch)
         if not self._ready_objective().is_current:
-            self._start_objective()
+            self._start_objective(batch.rows or 32, math.inf)
 
     def _start_fit(self, fragment: FitData, batch_size: int, epochs: int, **extras: Any) -> FitData:
         self._prepare(fragment)
-        if not self._seen and not self._kept.memory.origin:
-            origin = checksum(self.network.get_weights())
-            self._kept.memory = replace(self._kept.memory, origin=origin)
-        if self._seen and self.strength:
+        self._note_origin()
+        if self._seen and (self.strength or self.rehearsal):
             if not isinstance(fragment, ArrayData):
                 self._trainer.check(fragment)  # which counts its rows, if it has an end
             is_counted = isinstance(fragment, ArrayData) or fragment.ends
             self._penalty.rows.assign(fragment.rows if is_counted else self._penalty.mean_rows())
-        self._start_objective()
+        if self.rehearsal and is_stream(fragment.fit_arguments["x"]):
+            batch_size = int(replicas.rows(fragment.example(batch_size)))
+        steps = epochs * math.ceil(float(self._penalty.rows.numpy()) / batch_size)
+        self._start_objective(batch_size, steps)
         return super()._start_fit(fragment, batch_size, epochs, **extras)
 
     def _train(self, fragment: FitData, settings: FitSettings) -> History:
@@ -302,9 +284,10 @@ class FisherModel(DistributedModel):
         history.strength, history.strength_scores = self.strength, {}
         return history
 
-    def _start_objective(self) -> None:
+    def _start_objective(self, batch_size: int, steps: float) -> None:
         self.strength = self.strength  # `set_weights` may have changed it
-        variant = self._ready_objective().start()
+        rng = self._rng(f"draws from step {self.optimizer.iterations.numpy()}")
+        variant = self._ready_objective().start(self.kept_for_rehearsal(), batch_size, steps, rng)
         if variant != self._trainer.variant:
             self._trainer.variant, self.train_function = variant, None
 
@@ -312,54 +295,13 @@ class FisherModel(DistributedModel):
         assert self._objective is not None
         return self._objective
 
-    def _drop_objective(self) -> None:
-        self._objective = None
-        self._retrace()
+    def _memory_changed(self, is_laid_out_anew: bool) -> None:
+        self.strength = self.strength
+        if is_laid_out_anew:
+            self._objective = None
+            self._retrace()
+        elif self._objective is not None:
+            self._objective.is_current = False
 
     def _earlier_loss(self) -> float:
         return self._ready_objective().earlier_loss()
-
-    # State
-
-    def _remember(self, memory: Memory) -> None:
-        self._penalty.write(memory.posterior)
-        self._kept.memory = replace(memory, posterior=Posterior())
-        if self._objective is not None:
-            self._objective.is_current = False
-
-    def _own_variables(self) -> dict[str, keras.Variable]:
-        held = set(map(id, self._penalty.variables))
-        return {name: v for name, v in super()._own_variables().items() if id(v) not in held}
-
-    def _own_state(self) -> State:
-        return super()._own_state() | self.memory().to_state() | under("runs", self._kept.runs)
-
-    def _restore_own(self, state: State) -> None:
-        memory = Memory.from_state(state)
-        Weights(self.network).require(memory.posterior.shapes)
-        super()._restore_own(state)
-        self.strength = self.strength
-        self._remember(memory)
-        self._kept.runs = section(state, "runs")
-
-    def _saved_state(self) -> State:
-        state = super()._saved_state()
-        return state if self._kept.runs and runs_of(self._state()) else without(state, "runs")
-
-    def _identity(self) -> dict[str, Any]:
-        identity = super()._identity()
-        identity["strengths"] = [identity.pop("strength")]  # a search puts its own here
-        return identity
-
-    def _from_format_1(self, arrays: State) -> State:
-        variables = self._own_variables(), self._other_variables()
-        layout = self._kept.format_1_layout
-        return FisherReader(Weights(self.network), layout, self.structure, *variables).read(arrays)
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        config = dict(config)
-        layout = config.pop("layout", None)
-        model = super().from_config(config, custom_objects)
-        model._kept.format_1_layout = layout
-        return model

@@ -7,8 +7,29 @@ import numpy as np
 
 from ..aliases import State
 from ..fisher.posterior import Posterior
+from ..fisher.structures import STRUCTURES
+from ..rehearsal import REHEARSALS, Store
+from ..states import decoded, section, under
 
 _MARKS_AT_ONCE = 128  # a file has room for a multiple of this, so its size rarely changes
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a `FisherModel` holds, and so what its saved file holds.
+
+    Attributes:
+        rows, fragments: How many it has learned from.
+        structure: That of the Fisher, with `"auto"` resolved.
+        rehearsal: `"moments"` or `"rows"` if it has any. None if it has the penalty alone.
+        reveals: What a reader of the file can learn about the data, in plain sentences.
+    """
+
+    rows: int
+    fragments: int
+    structure: str
+    rehearsal: str | None
+    reveals: list[str]
 
 
 @dataclass(frozen=True)
@@ -17,25 +38,51 @@ class Memory:
 
     Attributes:
         posterior: The Fisher and its anchor.
+        store: The moments or rows to rehearse, if any.
         marks: A checksum for each fragment, by which `merge` knows what two models share.
         origin: A checksum of the weights from which training began, or 0 if that is not known.
     """
 
     posterior: Posterior
+    store: Store | None = None
     marks: tuple[int, ...] = ()
     origin: int = 0
 
-    def then(self, later: Self, decay: float) -> Self:
-        """After one more fragment. This is the whole of consolidation."""
+    def then(self, later: Self, decay: float, size: int) -> Self:
+        """After one more fragment. This is the whole of consolidation. `size` limits the store."""
         posterior = self.posterior.decayed(decay) + later.posterior
-        return replace(self, posterior=posterior, marks=self.marks + later.marks)
+        store = self.store and self.store.scaled(decay)
+        store = store.joined(later.store, size) if store and later.store else store or later.store
+        return replace(self, posterior=posterior, store=store, marks=self.marks + later.marks)
+
+    def contents(self) -> Contents:
+        posterior, kinds = self.posterior, {block.kind for block in self.posterior.blocks}
+        reveals = ["The network's weights, from which some training rows can be recognised."]
+        if posterior.fragments:
+            reveals.append("The numbers of rows and fragments, and how much each weight mattered.")
+        if posterior.fragments and kinds != {"diagonal"}:
+            reveals.append(
+                "In the Fisher, sums over the rows of the products of each layer's inputs. For the "
+                "first layer these are the products of the features, and they span the rows "
+                "exactly while there are fewer rows than features."
+            )
+        return Contents(
+            rows=round(posterior.all_rows),
+            fragments=round(posterior.fragments),
+            structure=max(kinds, key=list(STRUCTURES).index, default="diagonal"),
+            rehearsal=self.store.kind if self.store and self.store.weight else None,
+            reveals=reveals + ([self.store.reveals()] if self.store and self.store.weight else []),
+        )
 
     def to_state(self) -> State:
         spare = [-1] * (_MARKS_AT_ONCE - len(self.marks) % _MARKS_AT_ONCE)
         state = {"memory:marks": np.array([*self.marks, *spare]), "origin": np.array(self.origin)}
+        state |= under("memory:store", self.store.to_state() if self.store else {})
         return state | self.posterior.to_state()
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         marks = tuple(int(mark) for mark in state["memory:marks"] if mark >= 0)
-        return cls(Posterior.from_state(state), marks, int(state["origin"]))
+        arrays = section(state, "memory:store")
+        store = REHEARSALS[decoded(arrays["kind"])].from_state(arrays) if arrays else None
+        return cls(Posterior.from_state(state), store, marks, int(state["origin"]))

@@ -2,13 +2,13 @@
 
 import contextlib
 import warnings
-from collections.abc import Hashable
-from dataclasses import replace
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from ..aliases import Tree
 from ..compat import replicas
 from ..compat.interception import intercepted
 from ..fisher import implicit_step
@@ -18,11 +18,9 @@ from ..fisher.penalty import Penalty
 from ..fisher.posterior import Posterior
 from ..fisher.statistics import remembering_calls
 from ..fisher.weights import Weights
-from ..states import checksum
-from ..training.checks import BadDataError, DivergenceError
-from ..training.fit_data import EMPTY, ArrayData, FitData
+from ..rehearsal import Store
+from ..rehearsal.rehearser import Rehearser, draws_per_step
 from ..training.trainer import Trainer
-from .memory import Memory
 
 
 class Objective:
@@ -46,10 +44,11 @@ class Objective:
             raise ValueError("The network has no trainable weights. Unfreeze a layer.")
         held = penalty.read()
         posterior = covering(held, self._weights, model.structure)
-        if held.fragments and (new := [k for k in posterior.shapes if k not in held.shapes]):
+        new = posterior.shapes.keys() - held.shapes.keys()
+        if new and held.fragments and model.kept_for_rehearsal() is None:
             warnings.warn(
-                f"The weight {self._weights.variables[new[0]].path} was frozen during the earlier "
-                "fragments, so the penalty cannot hold it to them. Train it at a low rate.",
+                f"The weight {self._weights.variables[min(new)].path} was frozen during the "
+                "earlier fragments, so the penalty cannot hold it to them. Train it at a low rate.",
                 stacklevel=2,
             )
         self.fisher = self._pass_for(posterior)
@@ -63,6 +62,7 @@ class Objective:
                 _ = self.fisher.plan
         penalty.write(posterior)
         self._implicit = implicit_step.ImplicitStep(self._weights, model.damping)
+        self._rehearser = Rehearser(model)
         self._holds_statistics = self._is_implicit = False
         self.is_current = False
 
@@ -70,37 +70,72 @@ class Objective:
         example = self.trainer.batch, self.trainer.outputs
         return FisherPass(self._model, self._weights, posterior, *example, self._model.estimator)
 
-    def start(self) -> Hashable:
-        """Get ready for a `fit`. Returns what decides how its step is traced."""
-        is_penalised = bool(self._model.strength and self._penalty.count("rows"))
-        self._is_implicit = bool(self._model.strength) and implicit_step.is_needed(
-            self._model.optimizer
-        )
+    def start(
+        self, store: Store | None, batch_size: int, steps: float, rng: np.random.Generator
+    ) -> Hashable:
+        """Get ready for a `fit` of about `steps` steps. Returns what decides its trace."""
+        model = self._model
+        self._is_implicit = bool(model.strength) and implicit_step.is_needed(model.optimizer)
         if self._is_implicit:
-            with self._model.distribute_strategy.scope():
+            with model.distribute_strategy.scope():
                 self._implicit.update(self._penalty.read())
-        self._holds_statistics = is_penalised and bool(self._weights.normalizations)
+        self._rehearser.per_step = 0
+        if store is not None and store.weight:
+            with self._at_the_anchor():
+                self._rehearser.refill(store, draws_per_step(batch_size), steps, rng)
+        is_held = self._penalty.count("rows") and model.strength > self._strength_of_draws()
+        self._holds_statistics = bool(is_held and self._weights.normalizations)
         self.is_current = True
-        return self._holds_statistics, self._is_implicit
+        return self._holds_statistics, self._is_implicit, self._rehearser.per_step
+
+    @contextlib.contextmanager
+    def _at_the_anchor(self) -> Iterator[None]:
+        """An earlier `fit` on the same fragment may have moved the weights."""
+        anchor = self._penalty.tensors.anchor
+        present = {key: self._weights.variables[key].numpy() for key in anchor}
+        self._weights.write({key: variable.numpy() for key, variable in anchor.items()})
+        try:
+            yield
+        finally:
+            for key, value in present.items():
+                self._weights.variables[key].assign(value)
 
     # Inside a step
 
-    def remembered_statistics(self) -> contextlib.AbstractContextManager[None]:
+    def forward(self, x: Tree) -> tuple[Tree, tf.Tensor]:
+        """The predictions for `x`, and this replica's part of the mean loss on the draws."""
+        with self._remembered_statistics():
+            if self._rehearser.per_step:
+                return self._rehearser.forward(x)
+            return self._model(x, training=True), tf.constant(0.0)
+
+    def _remembered_statistics(self) -> contextlib.AbstractContextManager[None]:
         """A block in which normalization layers count the earlier rows, times the strength."""
         if not self._holds_statistics:
             return contextlib.nullcontext()
         posterior = self._penalty.tensors
-        share = 1 / (1 + self._penalty.factor() * tf.cast(posterior.rows, tf.float32))
+        factor = self._penalty.factor() - self._strength_of_draws() / self._penalty.rows.value
+        share = 1 / (1 + factor * self.present_share() * tf.cast(posterior.rows, tf.float32))
         return intercepted(remembering_calls(self._weights, posterior.anchor, share))
+
+    def _strength_of_draws(self) -> float:
+        """Draws in the batch already stand for the earlier rows once."""
+        return float(self._rehearser.per_step > 0)
+
+    def present_share(self) -> Any:
+        """This fragment's share of all the rows that a step's loss is a mean over."""
+        if not self._rehearser.per_step:
+            return 1.0
+        rows = self._penalty.rows.value
+        return rows / (rows + self._rehearser.weight)
 
     def penalised(self, gradients: list[Any]) -> tuple[tf.Tensor, list[Any]]:
         """This replica's part of the penalty, and `gradients` with its gradient added."""
         model = self._model
         keys = self._weights.keys(model.trainable_weights)
         quadratic, pulls = self._penalty.quadratic(self._weights, model.damping)
-        factor = self._penalty.factor()
-        part = factor / replicas.count()  # gradients are summed over the replicas
-        scale = model.optimizer.scale_loss(part)
+        part = self._penalty.factor() / replicas.count()  # gradients are summed over the replicas
+        scale = model.optimizer.scale_loss(part * self.present_share())
         totals = {
             key: tf.convert_to_tensor(g) + tf.cast(scale * pulls[key], g.dtype)
             for key, g in zip(keys, gradients, strict=True)
@@ -108,7 +143,7 @@ class Objective:
         }
         if self._is_implicit:
             rate = tf.cast(model.optimizer.learning_rate, tf.float32)
-            totals = self._implicit(totals, rate * factor)
+            totals = self._implicit(totals, rate * self._penalty.factor() * self.present_share())
         return part * quadratic, [totals.get(key) for key in keys]
 
     # Between steps
@@ -120,26 +155,3 @@ class Objective:
             return 0.0
         quadratic, _ = self._penalty.quadratic(self._weights, self._model.damping)
         return strength * float(quadratic) / (rows + float(self._penalty.rows.numpy()))
-
-    def lesson(
-        self, fragment: FitData, rng: np.random.Generator, batch_size: int | None, most: int | None
-    ) -> Memory:
-        """What `fragment` teaches at the present weights, from at most `most` of its rows."""
-        seed = int(rng.integers(2**62))
-        batches = fragment.sample(self.fisher.batch_size(batch_size), most, rng)
-        if not isinstance(fragment, ArrayData):
-            batches = self.trainer.checked(batches)
-        with self.trainer.explaining(fragment):
-            posterior = self.fisher.measure(batches, seed)
-            if not posterior.rows:
-                raise BadDataError(EMPTY)
-            posterior = replace(
-                posterior * ((fragment.rows or posterior.rows) / posterior.rows), fragments=1.0
-            )
-            if not all(np.isfinite(array).all() for array in posterior.arrays().values()):
-                raise DivergenceError(
-                    "The Fisher has NaN or infinite values, so it was not added. Check the "
-                    "network's weights, and scale very large inputs down."
-                )
-        diagonals = (block.diagonal() for block in posterior.blocks)
-        return Memory(posterior, marks=(checksum([*posterior.anchor.values(), *diagonals]),))

@@ -39,11 +39,12 @@ class CompiledLoop:
     ) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
         """Return a function from row orders, `(epochs, rows)`, to each epoch's logs."""
         data = map_arrays(lambda a: tf.convert_to_tensor(self._padded(a)), packed(fragment.arrays))
-        steps, rest = divmod(fragment.rows, batch_size)
-        function = self._function(spec_of(data), batch_size, rest)
+        spec = spec_of(data)
 
         def run(orders: np.ndarray) -> dict[str, np.ndarray]:
             orders = orders.astype(np.int32)
+            steps, rest = divmod(orders.shape[1], batch_size)
+            function = self._function(spec, batch_size, rest)
             full = orders[:, : steps * batch_size].reshape(len(orders), steps, batch_size)
             full = self._padded(full.swapaxes(0, 1))
             last = orders[:, steps * batch_size :]

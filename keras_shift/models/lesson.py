@@ -1,0 +1,70 @@
+"""Measuring what one fragment teaches: its Fisher, and what is kept of it for rehearsal."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..compat.loss_terms import loss_terms
+from ..fisher.measuring import FisherPass
+from ..rehearsal import REHEARSALS, Store
+from ..rehearsal.sample import Sample
+from ..rehearsal.store import CannotKeepError
+from ..states import checksum
+from ..training.checks import BadDataError, DivergenceError
+from ..training.fit_data import EMPTY, ArrayData, FitData
+from ..training.trainer import Trainer
+from .memory import Memory
+
+
+def lesson_of(
+    model: Any,
+    trainer: Trainer,
+    fisher: FisherPass,
+    fragment: FitData,
+    rng: np.random.Generator,
+    batch_size: int | None,
+    max_examples: int | None,
+) -> Memory:
+    """The memory of `fragment` alone, at the present weights of the `FisherModel` `model`."""
+    seed = int(rng.integers(2**62))
+    batches = fragment.sample(fisher.batch_size(batch_size), max_examples, rng)
+    if not isinstance(fragment, ArrayData):
+        batches = trainer.checked(batches)
+    sample = Sample(
+        lambda y: loss_terms(model, y, trainer.outputs, None), np.random.default_rng(seed)
+    )
+    with trainer.explaining(fragment):
+        posterior = fisher.measure(sample.watch(batches) if model.rehearsal else batches, seed)
+        if not posterior.rows:
+            raise BadDataError(EMPTY)
+        factor = (fragment.rows or posterior.rows) / posterior.rows
+        posterior = replace(posterior * factor, fragments=1.0)
+        if not all(np.isfinite(array).all() for array in posterior.arrays().values()):
+            raise DivergenceError(
+                "The Fisher has NaN or infinite values, so it was not added. Check the network's "
+                "weights, and scale very large inputs down."
+            )
+    store = _store(model, sample) if model.rehearsal else None
+    diagonals = (block.diagonal() for block in posterior.blocks)
+    mark = checksum([*posterior.anchor.values(), *diagonals])
+    return Memory(posterior, store and store.scaled(factor), (mark,))
+
+
+def _store(model: Any, sample: Sample) -> Store | None:
+    kind, earlier = REHEARSALS[model.rehearsal], model.kept_for_rehearsal()
+    try:
+        if sample.problem:
+            raise CannotKeepError(sample.problem)
+        store = kind.of(sample, model.network, model.rehearsal_size)
+        if earlier is not None:
+            earlier.require_room_for(store, model.rehearsal_size)
+    except CannotKeepError as error:
+        warnings.warn(
+            f"No {kind.kind} were kept of this fragment, so the Fisher penalty alone protects it. "
+            f"The cause: {error}.",
+            stacklevel=2,
+        )
+        return None
+    return store

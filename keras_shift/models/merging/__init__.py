@@ -1,0 +1,76 @@
+"""`merge`: one model from several that trained at the same time, each on its own rows."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import reduce
+from typing import TypeVar
+
+from ...compat.copying import Copier
+from ...compat.strategies import on_one_device
+from ...fisher.weights import Weights
+from ..fisher_model import FisherModel
+from ..memory import Memory
+from .agreement import agreed_weights
+from .distilling import distilled
+from .sites import sites_of
+
+Model = TypeVar("Model", bound=FisherModel)
+
+
+def merge(models: Iterable[Model], base: Model | None = None, verbose: int | str = "auto") -> Model:
+    """A new compiled `FisherModel` that knows what each of `models` learned.
+
+    It first finds the weights that all the sites' penalties agree on best. Where the sites kept
+    moments or rows, it then trains on those. It needs no other data, changes none of its arguments,
+    and does not depend on their order. The result can be trained further, or merged again.
+
+    Args:
+        models: One `FisherModel` for each site. All began from the same weights.
+        base: The model that the sites went on from, if it had learned something. That counts once.
+        verbose: 0 for silence.
+
+    Raises:
+        ValueError: For models that differ in architecture or structure, have learned nothing, or
+            share a fragment that is not in `base`.
+
+    Example:
+
+    >>> import keras, numpy as np
+    >>> start = FisherModel(keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)]))
+    >>> start.compile("adam", "mse")
+    >>> sites = [start.copy(), start.copy()]
+    >>> for site, x in zip(sites, np.random.default_rng(0).normal(size=(2, 40, 3))):
+    ...     histories = site.fit_fragments([(x, x[:, 0])], verbose=0)
+    >>> merged = merge(sites, verbose=0)
+    """
+    given = list(models)
+    if not given or not all(isinstance(m, FisherModel) for m in (*given, base or given[0])):
+        raise ValueError(
+            "`merge` takes a list of `FisherModel`s. Load a file with `keras.saving.load_model`."
+        )
+    aligned, base, settings = given[0].aligned_for_merge(given, base)
+    sites, inherited = sites_of(aligned, base)
+    parts = [*([inherited] if inherited else []), *sites]
+    first = sites[0].model
+
+    weights = agreed_weights(sites, inherited, first.damping, verbose)
+    network = Copier()(first.network)
+    Weights(network).write(weights)
+
+    posterior = reduce(lambda a, b: a + b, (part.memory.posterior for part in parts))
+    stores = [part.memory.store for part in parts if part.memory.store is not None]
+    store = None
+    if stores:
+        if first.rehearsal != stores[0].kind:
+            settings = settings | {"rehearsal": stores[0].kind, "rehearsal_size": None}
+        size = max(part.model.rehearsal_size for part in parts if part.memory.store is not None)
+        store = reduce(lambda a, b: a.joined(b, size), stores)
+    if stores and len(parts) > 1:
+        held = replace(posterior, anchor=weights)
+        network.set_weights(on_one_device(lambda: distilled(network, parts, held, verbose)))
+
+    posterior = replace(posterior, anchor=Weights(network).read(posterior.anchor))
+    marks = tuple(mark for part in parts for mark in part.memory.marks)
+    return first.around(
+        network, Memory(posterior, store, marks, sites[0].memory.origin), **settings
+    )

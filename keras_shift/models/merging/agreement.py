@@ -1,0 +1,116 @@
+"""The weights that all the sites' penalties agree on best: the least Σ (θ − θᵢ)ᵀ Fᵢ (θ − θᵢ)."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from ...aliases import Key
+from ...fisher.structures.block import Block, Vectors
+from ...fisher.weights import Weights
+from ...layers.channel_statistics import Moments, blend
+from .sites import Site
+
+# The pull towards the average, as a share of the mean curvature. The quadratics of a network with
+# one layer can be trusted much further.
+_RIDGE, _LINEAR_RIDGE = 1e-2, 1e-7
+_MOST_STEPS, _TOLERANCE = 100, 1e-6
+
+
+def agreed_weights(
+    sites: Sequence[Site], base: Site | None, damping: float, verbose: int | str
+) -> dict[Key, np.ndarray]:
+    """The merged network's anchored weights and moving statistics."""
+    rows = [site.memory.posterior.rows for site in sites]
+    like = sites[0].memory.posterior
+    weights = {
+        key: np.average([site.weights[key] for site in sites], 0, rows).astype(array.dtype)
+        for key, array in like.anchor.items()
+    }
+    is_linear = len({key.split(".")[0] for key in like.shapes}) == 1
+    ridge = _LINEAR_RIDGE if is_linear else _RIDGE
+    if verbose:
+        print(f"Merging the weights of {len(sites)} models", flush=True)
+    progress = keras.utils.Progbar(len(like.blocks), verbose=int(bool(verbose)), unit_name="block")
+    for index in range(len(like.blocks)):
+        weights |= _agreed_block(index, sites, base, weights, damping, ridge)
+        progress.add(1)
+    return weights | _pooled_statistics(sites, base)
+
+
+def _agreed_block(
+    index: int,
+    sites: Sequence[Site],
+    base: Site | None,
+    average: Vectors,
+    damping: float,
+    ridge: float,
+) -> dict[Key, np.ndarray]:
+    """Solve for the move from the average. Kronecker products do not add, so they stay apart."""
+    parts = [*sites, *filter(None, [base])]
+    blocks = [part.memory.posterior.blocks[index].map(tf.constant) for part in parts]
+    total = reduce(lambda a, b: a + b, blocks).map(np.asarray)
+    ridge *= float(total.diagonal().mean())
+    if not ridge > 0:
+        return {}
+
+    def times(block: Block, vector: tf.Tensor) -> tf.Tensor:
+        return total.joined(block.times(total.split(vector), damping))
+
+    def gap(first: Vectors, second: Vectors) -> tf.Tensor:
+        return total.joined({k: np.float32(first[k] - second[k]) for k in total.shapes})
+
+    pulls = [times(b, gap(part.weights, average)) for b, part in zip(blocks, parts, strict=True)]
+    if base is not None:
+        # Each site stopped short of its own optimum by the base's pull, which is given back.
+        pulls.append(times(blocks[-1], sum(s.pull * gap(s.weights, base.weights) for s in sites)))
+    spectrum = tf.nest.map_structure(tf.constant, total.spectrum(damping))
+    move = _conjugate_gradients(
+        lambda v: tf.add_n([times(block, v) for block in blocks]) + ridge * v,
+        tf.add_n(pulls),
+        lambda v: total.joined(total.softened(spectrum, total.split(v), 1 / ridge)) / ridge,
+    )
+    return {key: average[key] + part.numpy() for key, part in total.split(move).items()}
+
+
+def _conjugate_gradients(
+    times: Callable[[tf.Tensor], tf.Tensor],
+    target: tf.Tensor,
+    precondition: Callable[[tf.Tensor], tf.Tensor],
+) -> tf.Tensor:
+    """The `x` with `times(x) = target`."""
+
+    def dot(a: tf.Tensor, b: tf.Tensor) -> float:
+        return float(np.vdot(np.asarray(a, float), b))
+
+    x, residual = tf.zeros_like(target), target
+    direction = precondition(residual)
+    size = first = dot(residual, direction)
+    for _ in range(_MOST_STEPS):
+        product = times(direction)
+        if not (size > _TOLERANCE**2 * first and (curvature := dot(direction, product)) > 0):
+            break
+        x, residual = x + size / curvature * direction, residual - size / curvature * product
+        preconditioned = precondition(residual)
+        size, before = dot(residual, preconditioned), size
+        direction = preconditioned + size / before * direction
+    return x
+
+
+def _pooled_statistics(sites: Sequence[Site], base: Site | None) -> dict[Key, np.ndarray]:
+    """The moments of all the sites' rows together, so with the variance between the sites."""
+    weights = Weights(sites[0].model.network)
+    pooled: dict[Key, np.ndarray] = {}
+    # A site's statistics already count the base's rows, which must be left in only once.
+    inherited = base.memory.posterior.rows if base else 0
+    for layer in weights.normalizations:
+        keys = weights.keys((layer.moving_mean, layer.moving_variance))
+        moments, seen = Moments(0, 0), 0.0
+        for site in sites:
+            rows = site.memory.posterior.rows + inherited / len(sites)
+            seen += rows
+            moments = blend(moments, Moments(*(site.weights[key] for key in keys)), rows / seen)
+        pooled |= dict(zip(keys, moments, strict=True))
+    return pooled

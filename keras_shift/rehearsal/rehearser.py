@@ -1,0 +1,128 @@
+"""Putting drawn rows into each training step."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from ..aliases import Tree
+from ..compat import replicas
+from ..compat.loss_terms import loss_terms
+from .sample import Form
+from .store import Draws, Store
+from .targets import target_terms, targets, terms_without_labels
+
+_MOST_DRAWS, _MOST_BYTES = 4096, 2**27
+_TEACHING_ROWS = 256
+
+
+def draws_per_step(batch_size: int) -> int:
+    """Half a batch, and a whole one where that is small."""
+    return max(batch_size // 2, min(batch_size, 16))
+
+
+class Teacher:
+    """Labels drawn inputs with the predictions of a compiled model, as its weights are then."""
+
+    def __init__(self, model: keras.Model) -> None:
+        self._model = model
+        self._forward = tf.function(
+            lambda x: model(x, training=False), autograph=False, reduce_retracing=True
+        )
+
+    def labels(self, draws: Draws, form: Form) -> list[np.ndarray]:
+        """The true labels' leaves if there are any, or else `targets`."""
+        if draws.labels is not None:
+            return draws.labels
+        classes = draws.classes if form.has_one_label else None
+        return targets(terms_without_labels(self._model, self.predict(draws, form)), classes)
+
+    def predict(self, draws: Draws, form: Form) -> Tree:
+        rows = max(1, min(_TEACHING_ROWS, 2**22 // sum(x[0].size for x in draws.inputs)))
+        spec = form.packed([tf.TensorSpec([None, *shape], dtype) for shape, dtype in form.inputs])
+        forward = self._forward.get_concrete_function(spec)
+        parts = [
+            forward(form.packed([tf.constant(x[start : start + rows]) for x in draws.inputs]))
+            for start in range(0, len(draws.classes), rows)
+        ]
+        return keras.tree.map_structure(
+            lambda *each: np.concatenate(each, dtype=np.float32), *parts
+        )
+
+
+def rehearsal_loss(
+    model: keras.Model, y_pred: Tree, labels: Sequence[Any], form: Form | None
+) -> tf.Tensor:
+    """This replica's part of the loss on draws. With a `form`, `labels` are true ones."""
+    if form is None:
+        terms = target_terms(model, y_pred, labels)
+    else:
+        terms = loss_terms(model, form.packed(labels, 1), y_pred, None)
+    share = replicas.share(y_pred)
+    return tf.add_n([t.weight * tf.cast(t.replica_part(share), tf.float32) for t in terms])
+
+
+class Rehearser:
+    """Draws rows before each `fit`, and holds them in variables that its steps go through in turn.
+
+    Attributes:
+        per_step: How many join each global batch. With 0, a step does not rehearse.
+        weight: The number of rows that the draws stand for.
+    """
+
+    def __init__(self, model: keras.Model) -> None:
+        self._model, self._teacher = model, Teacher(model)
+        self._pool: list[tf.Variable] = []
+        self.per_step = 0
+
+    def refill(self, store: Store, per_step: int, steps: float, rng: np.random.Generator) -> None:
+        """Draw for `steps` steps. The model's weights must be those that are to label the draws."""
+        room = max(min(_MOST_DRAWS, _MOST_BYTES // store.form.row_bytes), 1)
+        count = int(min(room, max(steps, 1) * per_step))
+        draws = store.draw(count, rng)
+        arrays = [*draws.inputs, *self._teacher.labels(draws, store.form)]
+        # The variables keep one size, since XLA would compile again for another.
+        arrays = [np.pad(a, [(0, room - count)] + [(0, 0)] * (a.ndim - 1)) for a in arrays]
+        values = [np.int64(count), np.float32(store.weight), *arrays]
+        if not self._pool:
+            with self._model.distribute_strategy.scope():
+                self._pool = [tf.Variable(value, trainable=False) for value in values]
+        for variable, value in zip(self._pool, values, strict=True):
+            variable.assign(np.asarray(value, variable.dtype.as_numpy_dtype))
+        self._form, self._has_true_labels = store.form, draws.labels is not None
+        self.per_step = per_step
+
+    @property
+    def weight(self) -> tf.Tensor:
+        return tf.convert_to_tensor(self._pool[1])
+
+    def forward(self, x: Tree) -> tuple[Tree, tf.Tensor]:
+        """The predictions for the batch `x`, and this replica's part of the loss on the draws.
+
+        Both go through the network together, so that normalization layers see every fragment.
+        """
+        model, form, (count, _, *pool) = self._model, self._form, self._pool
+        first = tf.cast(model.optimizer.iterations, tf.int64) * self.per_step
+        rows = replicas.part_of((first + tf.range(self.per_step, dtype=tf.int64)) % count, x)
+        drawn = [tf.gather(variable, rows) for variable in pool]
+        inputs, labels = drawn[: len(form.inputs)], drawn[len(form.inputs) :]
+        real = keras.tree.flatten(x)
+        if form.fits(x) and all(isinstance(leaf, tf.Tensor) for leaf in real):
+            both = [_stacked(a, b) for a, b in zip(real, inputs, strict=True)]
+            outputs = model(keras.tree.pack_sequence_as(x, both), training=True)
+            size = replicas.rows(x)
+            y_pred, rehearsed = replicas.cut(outputs, 0, size), replicas.cut(outputs, size, None)
+        else:  # sequences of another length
+            rehearsed = model(form.packed(inputs), training=True)
+            y_pred = model(x, training=True)
+        return y_pred, rehearsal_loss(
+            model, rehearsed, labels, form if self._has_true_labels else None
+        )
+
+
+def _stacked(real: tf.Tensor, drawn: tf.Tensor) -> tf.Tensor:
+    """One fragment may give whole numbers where another gave fractions."""
+    dtype = drawn.dtype if drawn.dtype.is_floating and not real.dtype.is_floating else real.dtype
+    return tf.concat([tf.cast(real, dtype), tf.cast(drawn, dtype)], 0)

@@ -1,0 +1,185 @@
+"""A bounded sample of each class of a fragment, taken while its batches pass by."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+from ..aliases import Batch, Tree
+from ..compat.loss_terms import LossTerm
+
+_MOST_ROWS = 8192  # of one class
+_FEWEST_ROWS = 16
+_MOST_BYTES = 2**28
+_MOST_STEP_CLASSES = 64
+
+
+class Rows(NamedTuple):
+    """Some rows of one class.
+
+    Attributes:
+        inputs, labels: The leaves of each, with the rows on the first axis.
+        weights: Each row's sample weight.
+        ranks: A random number for each row. The rows with the lowest are a fair sample.
+    """
+
+    inputs: list[np.ndarray]
+    labels: list[np.ndarray]
+    weights: np.ndarray
+    ranks: np.ndarray
+
+    def take(self, rows: Any) -> "Rows":
+        inputs, labels = ([leaf[rows] for leaf in part] for part in (self.inputs, self.labels))
+        return Rows(inputs, labels, self.weights[rows], self.ranks[rows])
+
+    def lowest(self, count: int) -> "Rows":
+        return self.take(np.sort(np.argsort(self.ranks, kind="stable")[:count]))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+        inputs, labels, weights, ranks = zip(*parts, strict=True)
+        leaves = ([np.concatenate(a) for a in zip(*each, strict=True)] for each in (inputs, labels))
+        return cls(next(leaves), next(leaves), np.concatenate(weights), np.concatenate(ranks))
+
+
+@dataclass(frozen=True)
+class Form:
+    """How rows are laid out.
+
+    Attributes:
+        structure: That of the inputs and labels, with 0 for each leaf.
+        inputs, labels: Each leaf's shape, without the rows, and dtype.
+        classes: The number of classes that the rows are sorted into; 1 if they have none.
+        has_one_label: Whether a row's class is its label, and not the commonest of several.
+    """
+
+    structure: Any
+    inputs: list[tuple[list[int], str]]
+    labels: list[tuple[list[int], str]]
+    classes: int
+    has_one_label: bool
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(np.dtype(dtype).itemsize * math.prod(shape) for shape, dtype in self.inputs)
+
+    def with_classes(self, before: int, after: int) -> "Form":
+        """For a network whose output has grown. Labels with an entry for each class grow too."""
+        labels = [
+            ([*s[:-1], after] if s[-1:] == [before] else s, dtype) for s, dtype in self.labels
+        ]
+        return replace(self, labels=labels, classes=after if self.classes > 1 else 1)
+
+    def symbolic(self) -> Batch:
+        """A batch from which a model can be built."""
+        x, y = (
+            self.packed([keras.KerasTensor((None, *shape), dtype) for shape, dtype in specs], part)
+            for part, specs in enumerate((self.inputs, self.labels))
+        )
+        return x, y, None
+
+    def fits(self, x: Tree) -> bool:
+        """Whether the inputs `x`, which may be symbolic, have this form's shapes."""
+        shapes = [list(leaf.shape[1:]) for leaf in keras.tree.flatten(x)]
+        return shapes == [shape for shape, _ in self.inputs]
+
+    def packed(self, leaves: Sequence[np.ndarray], part: int = 0) -> Tree:
+        """The inputs (part 0) or labels (part 1), nested as the model takes them."""
+        return keras.tree.pack_sequence_as(keras.tree.lists_to_tuples(self.structure[part]), leaves)
+
+
+class Sample:
+    """Collects the rows. It is exact for a class of up to 8,192 rows, memory allowing.
+
+    Args:
+        terms_of: Pairs labels with the model's losses. The first that classifies gives the classes.
+        rng: Chooses the rows.
+        most: The most rows to keep of a class, if fewer will do.
+
+    Attributes:
+        form: That of the rows, once there are some.
+        totals: Each class's summed sample weights.
+        problem: Why the inputs cannot be kept, if they cannot.
+    """
+
+    def __init__(
+        self,
+        terms_of: Callable[[Tree], Sequence[LossTerm]],
+        rng: np.random.Generator,
+        most: int = _MOST_ROWS,
+    ) -> None:
+        self._terms_of, self._rng, self._most = terms_of, rng, most
+        self._parts: dict[int, list[Rows]] = {}
+        self.form: Form | None = None
+        self.totals: dict[int, float] = {}
+        self.problem: str | None = None
+
+    def watch(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        """Pass `batches` on, so that a stream which can be read only once serves two readers."""
+        for batch in batches:
+            self.problem = self.problem or self._add(batch)
+            yield batch
+
+    def by_class(self) -> dict[int, Rows]:
+        parts = sorted(self._parts.items())
+        return {label: Rows.joined(rows).lowest(self._most) for label, rows in parts}
+
+    def _add(self, batch: Batch) -> str | None:
+        x, y, sample_weight = batch
+        inputs, labels = keras.tree.flatten(x), keras.tree.flatten(y)
+        if not all(isinstance(a, np.ndarray) and a.dtype.kind in "biuf" for a in inputs + labels):
+            return "the inputs or labels are text, sparse, ragged or absent"
+        classes, count, has_one_label = _classes(self._terms_of(y), len(inputs[0]))
+        structure = keras.tree.map_structure(lambda _: 0, (x, y))
+        if self.form is None:
+            self.form = Form(structure, _specs(inputs), _specs(labels), count, has_one_label)
+            room = _MOST_BYTES // (self.form.row_bytes * count)
+            self._most = min(self._most, max(room, _FEWEST_ROWS))
+        elif not self.form.fits(x):
+            return "the inputs vary in length"
+        weights = np.ones(len(classes))
+        if sample_weight is not None:
+            weights = keras.tree.flatten(sample_weight)[0].reshape(len(classes), -1).mean(1, float)
+        with np.errstate(divide="ignore"):  # the lowest ranks are a sample by weight
+            rows = Rows(inputs, labels, weights, self._rng.exponential(size=len(classes)) / weights)
+        for label in map(int, np.unique(classes[weights > 0])):
+            new = rows.take((classes == label) & (weights > 0))
+            self.totals[label] = self.totals.get(label, 0) + new.weights.sum()
+            parts = self._parts.setdefault(label, [])
+            parts.append(new)
+            if sum(len(part.ranks) for part in parts) > 2 * self._most:
+                parts[:] = [Rows.joined(parts).lowest(self._most)]
+        return None
+
+
+def _specs(leaves: list[np.ndarray]) -> list[tuple[list[int], str]]:
+    return [(list(leaf.shape[1:]), leaf.dtype.name) for leaf in leaves]
+
+
+def class_term(terms: Sequence[LossTerm]) -> int | None:
+    """The position of the first loss that sorts rows into classes."""
+    for position, term in enumerate(terms):
+        is_two_way = term.kind == "binary" and tuple(term.y_pred.shape[1:]) in ((), (1,))
+        if is_two_way or term.kind in ("sparse", "one_hot"):
+            return position
+    return None
+
+
+def _classes(terms: Sequence[LossTerm], rows: int) -> tuple[np.ndarray, int, bool]:
+    """Each row's class, the number of classes, and whether a row has one label."""
+    nothing = np.zeros(rows, int), 1, False
+    if (position := class_term(terms)) is None:
+        return nothing
+    term = terms[position]
+    axis = term.option("axis", -1)
+    labels = term.y_true.argmax(axis) if term.kind == "one_hot" else np.round(term.y_true)
+    labels = labels.reshape(rows, -1).astype(int)
+    count = 2 if term.kind == "binary" else term.y_pred.shape[axis]
+    if len(term.y_pred.shape) <= 2 and term.option("ignore_class") is None:
+        return labels[:, 0], count, True
+    if count is None or count > _MOST_STEP_CLASSES:
+        return nothing
+    return np.stack([(labels == k).sum(1) for k in range(count)]).argmax(0), count, False

@@ -1,0 +1,76 @@
+"""What a network should predict for drawn inputs, which have no labels of their own.
+
+It is an even mix of the class that a row was drawn from and the prediction of a network that had
+just seen the real rows. The class alone would teach the Gaussians' boundary, which is cruder than
+the network's. The prediction alone would hand that network's mistakes on for ever.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import keras
+import numpy as np
+import scipy.special
+import tensorflow as tf
+
+from ..aliases import Tree
+from ..compat.loss_terms import LossTerm, loss_terms
+from .sample import class_term
+
+_CLASS_SHARE = 0.5
+
+# Losses that are least where the prediction equals the label.
+_DISTANCES = (
+    keras.losses.huber,
+    keras.losses.log_cosh,
+    keras.losses.mean_absolute_error,
+    keras.losses.mean_absolute_percentage_error,
+    keras.losses.mean_squared_logarithmic_error,
+)
+
+
+def targets(terms: Sequence[LossTerm], classes: np.ndarray | None) -> list[np.ndarray]:
+    """One array for each loss, shaped like its output.
+
+    Args:
+        terms: The losses, with the teaching network's predictions as arrays.
+        classes: The class that each row was drawn from or −1, if a class is a row's label.
+    """
+    found = [_as_labels(term) for term in terms]
+    if classes is not None and (position := class_term(terms)) is not None:
+        predicted, known = found[position], classes >= 0
+        if terms[position].kind == "binary":
+            drawn = classes.reshape(predicted.shape)
+        else:
+            drawn = classes[:, None] == np.arange(predicted.shape[1])
+        predicted[known] += _CLASS_SHARE * (drawn - predicted)[known]
+    return found
+
+
+def _as_labels(term: LossTerm) -> np.ndarray:
+    output = np.array(term.y_pred, np.float32)
+    if term.kind in (None, "squared") or not term.option("from_logits"):
+        return output
+    if term.kind == "binary":
+        return scipy.special.expit(output)
+    return scipy.special.softmax(output, term.option("axis", -1))
+
+
+def terms_without_labels(model: keras.Model, y_pred: Tree) -> list[LossTerm]:
+    return loss_terms(model, None, y_pred, None)
+
+
+def target_terms(model: keras.Model, y_pred: Tree, found: Sequence[tf.Tensor]) -> list[LossTerm]:
+    """The model's losses, changed where they must be to take `targets`."""
+    terms = terms_without_labels(model, y_pred)
+    return [replace(t, loss=_soft(t), y_true=y) for t, y in zip(terms, found, strict=True)]
+
+
+def _soft(term: LossTerm) -> keras.Loss:
+    options = {"reduction": term.loss.reduction, "dtype": term.loss.dtype}
+    if term.kind == "sparse":
+        options |= {"from_logits": term.option("from_logits"), "axis": term.option("axis", -1)}
+        return keras.losses.CategoricalCrossentropy(**options)
+    if term.kind is not None or getattr(term.loss, "fn", None) in _DISTANCES:
+        return term.loss
+    return keras.losses.MeanSquaredError(**options)
