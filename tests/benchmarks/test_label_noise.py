@@ -64,16 +64,16 @@ def made_up_record(method, seed, last, rows=60000, **changes):
 
 
 def test_gains_are_paired_and_the_authors_run_stands_only_beside_its_own_setting():
-    scores = [("unweighted", 0, 0.6), ("unweighted", 1, 0.8), ("diw", 0, 0.7), ("diw", 1, 0.9)]
+    scores = [("unweighted", 0, 0.4), ("unweighted", 1, 0.8), ("diw", 0, 0.5), ("diw", 1, 0.9)]
     records = [made_up_record(*each) for each in scores]
     others = made_up_record("diw", 0, 0.7, noise=0.5), made_up_record("diw", 0, 0.7, rows=9000)
     assert kind.sections(records)[0].blocks[2].rows == [
-        ["unweighted", "2", "50.0 ± 0.0", "70.0 ± 10.0", ""],
-        ["diw", "2", "50.0 ± 0.0", "80.0 ± 10.0", "+10.0 ± 0.0"],
-        ["diw, the authors' run", "1", "84.1", "88.4", ""],
+        ["unweighted", "2", "50.0 ± 0.0", "60.0 ± 20.0", "", "65.0 ± 15.0"],
+        ["diw", "2", "50.0 ± 0.0", "70.0 ± 20.0", "+10.0 ± 0.0", "70.0 ± 20.0"],
+        ["diw, the authors' run", "1", "84.1", "88.4", "", ""],
     ]
     for other in others:
-        assert kind.sections([other])[0].blocks[2].rows == [["diw", "1", "70.0", ""]]
+        assert kind.sections([other])[0].blocks[2].rows == [["diw", "1", "70.0", "", "70.0"]]
 
 
 @pytest.mark.parametrize("scale", ["cpu", "paper"])

@@ -203,10 +203,11 @@ def test_image_tables_pair_the_seeds_and_show_the_papers_row_for_each_network():
 
 def test_sensor_and_probe_reports_stand_on_any_one_variant():
     settings = {"network": "sensor_densenet"}
-    scores = {"shuffled": 0.75, "in_order": 0.5, "subjects": ["B"]}
+    scores = {"shuffled": 0.75, "in_order": 0.5, "subjects": ["B"], "curve": [0.25]}
     (section,) = sensors.sections([made("k", "jigsaws", settings, "instance", 0, **scores)])
     assert cells(section, 1)["B"][2] == "75.0"
     assert [name for name in cells(section) if "Paper" in name] == ["Paper: JIGSAWS"]
+    assert section.blocks[2].draw().axes[0].lines[0].get_xydata().tolist() == [[1, 25]]
 
     probe = {"features": 0.25, "chance": 0.125, "task": 0.5}
     (section,) = probing.sections([made("k", "jigsaws", settings, "instance", 0, **probe)])

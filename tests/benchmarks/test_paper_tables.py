@@ -53,7 +53,7 @@ def test_batchwise_splits_the_gain_and_shows_the_papers(made):
     found = report(records)
     clean, corrupted, distance = found["Gain over fragments"]
     assert list(clean.values()) == [
-        *("mnist", "3,800", "2", "93.5", "96.0", "+2.5"),  # the appendix's last blocks
+        *("mnist", "2", "93.5", "96.0", "+2.5"),  # the appendix's last blocks
         *("55.0 ± 5.0", "65.0 ± 5.0", "+10.0 ± 0.0", "+2.0 ± 0.0", "", "2"),
     ]
     assert corrupted["dataset"] == "mnist (generated corruptions of severity 5)"
@@ -61,7 +61,7 @@ def test_batchwise_splits_the_gain_and_shows_the_papers(made):
     assert "isolated − printed CV runs from -38.5 to -38.5 points, and is 38.5 in size" in distance
     assert "c3 − printed C³ runs from -29.0 to -29.0" in distance
     whole = list(found["Whole datasets"][0].values())
-    assert whole == ["mnist", "2,050", "94.8", "97.9", "90.0", "-2.0", "1"]
+    assert whole == ["mnist", "94.8", "97.9", "90.0", "-2.0", "1"]
     assert list(found["mnist"][3].values()) == ["sequential", "55.0", "75.0", "65.0", "100.00"]
 
 
@@ -95,11 +95,19 @@ def test_foldwise_keeps_the_sweep_out_of_the_main_table(made):
     ]
 
 
-def test_a_subset_is_not_measured_against_the_printed_figures(made):
-    (row,) = report([made("batchwise", "isolated", 0, [0.5, 0.5], rows=3800)])[
-        "Gain over fragments"
-    ]
-    assert row["printed CV"] == "93.5"
+def test_a_subset_stands_apart_and_is_not_measured_against_the_printed_figures(made):
+    found = report(
+        [
+            made("batchwise", "isolated", 0, [0.5, 0.5], rows=3000, epochs=5),
+            made("batchwise", "isolated", 0, [0.9, 0.9], epochs=3),
+        ]
+    )
+    (subset,), (whole, distance) = (
+        found["Subsets: gain over fragments"],
+        found["Gain over fragments"],
+    )
+    assert (subset["dataset"], whole["dataset"]) == ("mnist, 3,000 rows", "mnist")
+    assert "from -3.5 to -3.5 points" in distance
 
 
 @pytest.mark.parametrize(("kind", "noun"), [("batchwise", "fragments"), ("foldwise", "folds")])

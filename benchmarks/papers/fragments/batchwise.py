@@ -23,6 +23,7 @@ from .. import printed
 from ..context import Context
 from . import entry as base
 from . import sweep
+from .series import Series, series_in
 
 __all__ = ["Entry", "columns", "jobs", "sections"]
 
@@ -61,10 +62,15 @@ def jobs(entry: Entry, dataset: str, context: Context) -> list[Job]:
 
 
 def sections(records: Sequence[Record]) -> list[Section]:
-    series = Comparison.series_in(sweep.unswept(records))
-    found = [Section("Gain over fragments", list(_gain_blocks(series)))]
-    found.append(Section("Whole datasets", list(_whole_blocks(series))))
-    found += sweep.sections(records, "fragments")
+    series = series_in(sweep.unswept(records))
+    subsets = {title: each for title, each in series.items() if each[0].run.settings["rows"]}
+    complete = {title: each for title, each in series.items() if title not in subsets}
+    found = [
+        Section("Gain over fragments", [*_gain_blocks(complete), *_distance_from_print(complete)]),
+        Section("Subsets: gain over fragments", list(_gain_blocks(subsets))),
+        Section("Whole datasets", list(_whole_blocks(series))),
+        *sweep.sections(records, "fragments"),
+    ]
     for title, comparisons in series.items():
         tables = [_by_fragment(each) for each in comparisons if each.fragments > 1]
         found.append(Section(title, tables, comparisons[0].run.dataset))
@@ -83,24 +89,16 @@ def _printed_row(comparison: Comparison, table: str) -> dict[str, Any] | None:
     return _printed(comparison).get(table, {}).get(str(comparison.fragments))
 
 
-def _gain_blocks(series: dict[str, list[Comparison]]) -> Iterator[Block]:
+def _gain_blocks(series: Series) -> Iterator[Block]:
     cut = [(title, each) for title, found in series.items() for each in found if each.fragments > 1]
     if not cut:
         return
-    header = [
-        "dataset",
-        "rows",
-        "fragments",
-        "printed CV",
-        "printed C³",
-        "printed gain",
-        "isolated",
-    ]
+    header = ["dataset", "fragments", "printed CV", "printed C³", "printed gain", "isolated"]
     header += [CONTROL, *(f"{a} − {b}" for a, b in _STEPS), "seeds"]
     yield Table(
         header,
         [
-            [title, _rows(each), str(each.fragments), *_printed_cells(each), *_our_cells(each)]
+            [title, str(each.fragments), *_printed_cells(each), *_our_cells(each)]
             for title, each in cut
         ],
         "Test accuracy (%), as a mean over the fragments; ± is one standard error over seeds, and "
@@ -108,7 +106,6 @@ def _gain_blocks(series: dict[str, list[Comparison]]) -> Iterator[Block]:
         "penalty, and the next two are what each reading of the penalty adds. A star marks a "
         "printed gain that is not the difference of the printed means.",
     )
-    yield from _distance_from_print([each for _, each in cut])
     points: dict[str, dict[str, dict[int, Any]]] = defaultdict(lambda: defaultdict(dict))
     for title, each in cut:
         for method, baseline in _STEPS:
@@ -124,30 +121,22 @@ def _gain_blocks(series: dict[str, list[Comparison]]) -> Iterator[Block]:
         )
 
 
-def _distance_from_print(comparisons: Sequence[Comparison]) -> Iterator[Paragraph]:
-    """Subsets are left out, since the paper trains on all rows."""
+def _distance_from_print(series: Series) -> Iterator[Paragraph]:
     sentences = []
     for method, table, label in (("isolated", "cv", "CV"), ("c3", "c3", "C³")):
         gaps = [
             100 * ours.mean - row["mean"]
+            for comparisons in series.values()
             for each in comparisons
-            if each.run.settings["rows"] is None
-            and (row := _printed_row(each, table))
-            and (ours := differences(each.means(method)))
+            if (row := _printed_row(each, table)) and (ours := differences(each.means(method)))
         ]
         if gaps:
             sentences.append(
-                f"On all rows, {method} − printed {label} runs from {min(gaps):+.1f} to "
+                f"{method} − printed {label} runs from {min(gaps):+.1f} to "
                 f"{max(gaps):+.1f} points, and is {np.mean(np.abs(gaps)):.1f} in size on average."
             )
     if sentences:
         yield Paragraph(" ".join(sentences))
-
-
-def _rows(comparison: Comparison) -> str:
-    """Those that train, and those that validate."""
-    details = comparison.details
-    return f"{sum(details['training_rows']) + details['validation_rows']:,}"
 
 
 def _draw(points: dict[str, Any]) -> Any:
@@ -173,7 +162,7 @@ def _our_cells(comparison: Comparison) -> list[str]:
     ]
 
 
-def _whole_blocks(series: dict[str, list[Comparison]]) -> Iterator[Block]:
+def _whole_blocks(series: Series) -> Iterator[Block]:
     whole = {t: each for t, found in series.items() for each in found if each.fragments == 1}
     others = [m for m in METHODS if any(m in each.gains for each in whole.values())]
     rows = []
@@ -182,7 +171,6 @@ def _whole_blocks(series: dict[str, list[Comparison]]) -> Iterator[Block]:
         rows.append(
             [
                 title,
-                _rows(each),
                 *([f"{paper['cv']:.1f}", f"{paper['c3']:.1f}"] if paper else ["", ""]),
                 show(differences(each.means(CONTROL))),
                 *(show(each.gains.get(method), "+") for method in others),
@@ -191,7 +179,7 @@ def _whole_blocks(series: dict[str, list[Comparison]]) -> Iterator[Block]:
         )
     if rows:
         yield Table(
-            ["dataset", "rows", "printed CV", "printed C³", "plain training", *others, "seeds"],
+            ["dataset", "printed CV", "printed C³", "plain training", *others, "seeds"],
             rows,
             "Test accuracy (%) after training on all rows at once, and each method's paired "
             "difference from it. c3 has no earlier fragment here, and so is plain training.",

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ...comparison.methods import CONTROL, METHODS
-from ...comparison.outcomes import Comparison, differences
+from ...comparison.outcomes import differences
 from ...comparison.runs import columns
 from ...execution import Job
 from ...records import Record
@@ -18,6 +18,7 @@ from ...report.blocks import Block, Section, Table
 from ..context import Context
 from . import entry as base
 from . import sweep
+from .series import Series, series_in
 
 __all__ = ["Entry", "columns", "jobs", "sections"]
 
@@ -40,12 +41,12 @@ def jobs(entry: Entry, dataset: str, context: Context) -> list[Job]:
 
 
 def sections(records: Sequence[Record]) -> list[Section]:
-    folds = _fold_blocks(Comparison.series_in(sweep.unswept(records)))
+    folds = _fold_blocks(series_in(sweep.unswept(records)))
     found = [Section("Folds", list(folds)), *sweep.sections(records, "folds")]
     return [section for section in found if section.blocks]
 
 
-def _fold_blocks(series: dict[str, list[Comparison]]) -> Iterator[Block]:
+def _fold_blocks(series: Series) -> Iterator[Block]:
     everything = [(title, each) for title, found in series.items() for each in found]
     others = [m for m in METHODS if any(m in each.gains for _, each in everything)]
     rows = []

@@ -13,6 +13,7 @@ from ...comparison.runs import Variant, as_defined
 from ...records import Record
 from ...report.blocks import Block, Figure, Section, Table
 from ...statistics import Estimate
+from .series import series_in
 
 _TRACE = "c3-trace"
 _LAMBDA = {"c3": "strength", _TRACE: "trace_strength"}  # the option that is the paper's λ
@@ -45,7 +46,7 @@ def sections(records: Sequence[Record], noun: str) -> list[Section]:
     """`noun` is what the kind calls its fragments."""
     swept = {
         f"{title}, {f'{each.fragments} {noun}' if each.fragments > 1 else 'whole'}": each
-        for title, comparisons in Comparison.series_in(records).items()
+        for title, comparisons in series_in(records).items()
         for each in comparisons
         if any(len(labels) > 1 for labels in _labels(each).values())
     }

@@ -86,14 +86,16 @@ def _accuracies(outcomes: Outcomes, epochs: list[int], theirs: dict[int, float])
         cells = [_cell([c[epochs.index(epoch)] for c in curves.values()]) for epoch in shown]
         gains = [curve[-1] - control[seed] for seed, curve in curves.items() if seed in control]
         gain = "" if name == CONTROL else _cell(gains, "+")
-        rows.append([name, str(len(results)), *cells, gain])
+        best = _cell([curve.max() for curve in curves.values()])
+        rows.append([name, str(len(results)), *cells, gain, best])
     if theirs:
         cells = [f"{theirs[epoch]:.1f}" if epoch in theirs else "" for epoch in shown]
-        rows.append(["diw, the authors' run", "1", *cells, ""])
+        rows.append(["diw, the authors' run", "1", *cells, "", ""])
     return Table(
-        ["method", "seeds", *(f"epoch {epoch}" for epoch in shown), f"gain over {CONTROL}"],
+        ["method", "seeds", *(f"epoch {e}" for e in shown), f"gain over {CONTROL}", "best epoch"],
         rows,
-        "Test accuracy (%) ± its standard error over seeds. The gain is paired, at the last epoch.",
+        "Test accuracy (%) ± its standard error over seeds. The gain is paired, at the last epoch. "
+        "The best epoch is chosen on the test rows, so it bounds what stopping early could give.",
     )
 
 

@@ -11,7 +11,7 @@ from ...records import Record
 from ...report import plotting
 from ...report.blocks import Block, Figure, Section, Table
 from ...text import counted, listed
-from . import histograms
+from . import curves, histograms
 from .outcomes import (
     KEY,
     Measure,
@@ -157,7 +157,7 @@ def _by_training_length(group: list[Outcomes]) -> Section:
             "convergence",
             "Validation accuracy on clean images after each epoch. Adaptive batch statistics share "
             "the training of fixed ones.",
-            functools.partial(_draw_curves, group),
+            functools.partial(curves.draw, group),
         ),
     ]
     return Section(f"Longer training on {group[0].dataset}", blocks, group[0].dataset)
@@ -195,21 +195,4 @@ def _draw_batch_sizes(found: Outcomes, sizes: list[str]) -> matplotlib.figure.Fi
     axes.set(xlabel="images in a test batch", ylabel="accuracy (%)")
     if axes.get_legend_handles_labels()[0]:
         axes.legend()
-    return figure
-
-
-def _draw_curves(group: list[Outcomes]) -> matplotlib.figure.Figure:
-    def after(epoch: int) -> Measure:
-        return lambda details: details["curve"][epoch] if epoch < len(details["curve"]) else None
-
-    figure = plotting.new_figure(9.6, 3.6)
-    for axes, found in zip(figure.subplots(1, len(group), sharey=True), group, strict=True):
-        epochs = found.settings["epochs"]
-        points = [found.estimates(after(epoch)) for epoch in range(epochs)]
-        trained = [
-            {v: p[v] for v in p if VARIANTS[v].trained_as not in p.keys() - {v}} for p in points
-        ]
-        plot_lines(axes, range(1, epochs + 1), trained)
-        axes.set(xlabel="epoch", ylabel="validation accuracy (%)", title=counted(epochs, "epoch"))
-        axes.legend(loc="lower right")
     return figure

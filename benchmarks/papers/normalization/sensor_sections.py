@@ -1,14 +1,15 @@
 """What the report says about the runs of `norm-sensors`."""
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
 
 from ...records import Record
-from ...report.blocks import Block, Section, Table
+from ...report.blocks import Block, Figure, Section, Table
 from ...statistics import Estimate
-from ...text import printable, shortened
-from . import histograms
+from ...text import counted, printable, shortened
+from . import curves, histograms
 from .outcomes import ABSENT, KEY, Outcomes, comparisons, paper, printed_row, shown, table
 from .variants import CONTROL, VARIANTS
 
@@ -27,10 +28,20 @@ def printed_names(dataset: str) -> list[str]:
 
 
 def _section(found: Outcomes) -> Section:
-    blocks: list[Block] = [_accuracy(found), _splits(found)]
+    blocks: list[Block] = [
+        _accuracy(found),
+        _splits(found),
+        Figure(
+            "curves",
+            "Accuracy on the validation subjects after each epoch. Adaptive batch statistics share "
+            "the training of fixed ones.",
+            functools.partial(curves.draw, [found]),
+        ),
+    ]
     if any(found.details[variant] for variant in histograms.MEASURED):
         blocks += histograms.blocks(found, {"unseen subjects": "unseen"})
-    return Section(f"{found.dataset}: unseen subjects", blocks, found.dataset)
+    epochs = counted(found.settings["epochs"], "epoch")
+    return Section(f"{found.dataset}, {epochs}: unseen subjects", blocks, found.dataset)
 
 
 def _accuracy(found: Outcomes) -> Table:
