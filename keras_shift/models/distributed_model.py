@@ -42,7 +42,7 @@ class DistributedModel(StatefulModel):
     Args:
         network: Any Keras model. It is trained in place and stays available as `model.network`.
         seed: Fixes the shuffling and dropout of `fit_fragments`, together with the number of
-            fragments seen.
+            fragments seen. Without one, the model draws a seed for its shuffling, and keeps that.
 
     Example:
 
@@ -196,11 +196,10 @@ class DistributedModel(StatefulModel):
     ) -> list[History]:
         if not self.compiled:
             raise ValueError("Call `compile()` before `fit_fragments()`.")
-        seed = self.seed
-        if seed is None:  # drawn as Keras draws its seeds, so `set_random_seed` fixes it
-            seed = int(from_chief(self.distribute_strategy, [np.int64(random.getrandbits(62))])[0])
+        if self.seed is None and self._drawn_seed < 0:
+            drawn = np.int64(random.getrandbits(62))  # as in Keras, so `set_random_seed` fixes it
+            self._drawn_seed = int(from_chief(self.distribute_strategy, [drawn])[0])
         self._control.restore_rate()
-        settings = replace(settings, shuffle_seed=seed)
         sequence = FragmentSequence(learner, settings, rounds, self._bookmark, search)
         histories = sequence.run(fragments, backup_dir)
         for history in histories:
@@ -231,7 +230,7 @@ class DistributedModel(StatefulModel):
             self._control.restart()
         self._reseed_layers()
         data = self._start_fit(fragment, size, settings.epochs, **settings.extras)
-        rng = self._rng("shuffle", settings.shuffle_seed)
+        rng = self._rng("shuffle", self._drawn_seed)
         with trainer.explaining(fragment):
             return trainer.divergence.run(
                 lambda: trainer.train(data, settings, rng),
@@ -290,9 +289,9 @@ class DistributedModel(StatefulModel):
         if self._present_trainer is not None:
             self._present_trainer.retrace()
 
-    def _rng(self, purpose: str, seed: int | None = None) -> np.random.Generator:
+    def _rng(self, purpose: str, default_seed: int = 0) -> np.random.Generator:
         """Randomness that every worker, and every resumed run, draws alike."""
-        seed = self.seed or 0 if seed is None else seed
+        seed = default_seed if self.seed is None else self.seed
         return np.random.default_rng([seed, self._seen, zlib.crc32(purpose.encode())])
 
     def _reseed_layers(self) -> None:

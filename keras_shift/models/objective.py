@@ -86,7 +86,8 @@ class Objective:
         is_held = self._penalty.count("rows") and model.strength > self._strength_of_draws()
         self._holds_statistics = bool(is_held and self._weights.normalizations)
         self.is_current = True
-        return self._holds_statistics, self._is_implicit, self._rehearser.per_step
+        draws = self._rehearser.per_step and (self._rehearser.per_step, self._rehearser.generation)
+        return self._holds_statistics, self._is_implicit, draws
 
     @contextlib.contextmanager
     def _at_the_anchor(self) -> Iterator[None]:

@@ -42,6 +42,7 @@ class StatefulModel(ReplicatedModel):
         self.network = network
         self.seed = None if seed is None else check_count("seed", seed, least=0)
         self._fragments_seen = internals.add_state(self, "fragments_seen", dtype="int64")
+        self._drawn_seed = -1  # stands in for `seed` in shuffling, once it has been drawn
         self._loading = _Loading()
         self._after_loading = internals.AfterLoading(self._finish_loading)
 
@@ -86,11 +87,13 @@ class StatefulModel(ReplicatedModel):
 
     def _own_state(self) -> State:
         """What a file holds beside the network and the optimizer."""
-        return {name: np.asarray(v.numpy()) for name, v in self._own_variables().items()}
+        state = {name: np.asarray(v.numpy()) for name, v in self._own_variables().items()}
+        return state | {"drawn_seed": np.array(self._drawn_seed)}
 
     def _restore_own(self, state: State) -> None:
         for name, variable in self._own_variables().items():
             variable.assign(state[name])
+        self._drawn_seed = int(state["drawn_seed"])
 
     def _state(self) -> State:
         others = {name: np.asarray(v.numpy()) for name, v in self._other_variables().items()}

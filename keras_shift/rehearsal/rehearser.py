@@ -69,13 +69,15 @@ class Rehearser:
 
     Attributes:
         per_step: How many join each global batch. With 0, a step does not rehearse.
+        generation: Rises when the variables are made anew, which outdates a step that read them.
         weight: The number of rows that the draws stand for.
     """
 
     def __init__(self, model: keras.Model) -> None:
         self._model, self._teacher = model, Teacher(model)
         self._pool: list[tf.Variable] = []
-        self.per_step = 0
+        self._layout = ""
+        self.per_step = self.generation = 0
 
     def refill(self, store: Store, per_step: int, steps: float, rng: np.random.Generator) -> None:
         """Draw for `steps` steps. The model's weights must be those that are to label the draws."""
@@ -86,7 +88,8 @@ class Rehearser:
         # The variables keep one size, since XLA would compile again for another.
         arrays = [np.pad(a, [(0, room - count)] + [(0, 0)] * (a.ndim - 1)) for a in arrays]
         values = [np.int64(count), np.float32(store.weight), *arrays]
-        if not self._pool:
+        if (layout := str([store.kind, *((a.shape, a.dtype) for a in arrays)])) != self._layout:
+            self._layout, self.generation = layout, self.generation + 1
             with self._model.distribute_strategy.scope():
                 self._pool = [tf.Variable(value, trainable=False) for value in values]
         for variable, value in zip(self._pool, values, strict=True):

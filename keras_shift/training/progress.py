@@ -17,12 +17,10 @@ class Progress:
     Attributes:
         finished: For each fragment and round so far: its data's `checksum`, its `history`, and in
             a backup the `fingerprint` of the model after it.
-        shuffle_seed: The call's, which was drawn if the model has no seed.
         is_complete: Whether the call came to its end.
     """
 
     finished: list[dict[str, Any]] = field(default_factory=list)
-    shuffle_seed: int = 0
     is_complete: bool = False
 
     def history(self, position: int) -> History:

@@ -65,7 +65,7 @@ class Backup:
             )
             reason = f"was made with other settings ({', '.join(changed)})"
             raise self.refusal(reason + remedy * (changed == [_START]))
-        return Progress(**{"shuffle_seed": job["seed"] or 0} | header["progress"])
+        return Progress(**header["progress"])
 
     def load(self) -> State:
         assert self._header is not None

@@ -43,7 +43,7 @@ class FragmentSequence:
         self._rounds = Rounds(learner, check_count("rounds", rounds))
         self._learner = self._rounds.learner
         self._bookmark = bookmark
-        self._progress = Progress(shuffle_seed=settings.shuffle_seed)
+        self._progress = Progress()
         self._folder: BackupFolder | None = None
         self._backup: Backup | None = None
 
@@ -111,9 +111,7 @@ class FragmentSequence:
     def _learn(self, fragment: FitData, round_: int, begins_round: bool) -> History:
         learner, progress = self._learner, self._progress
         training, settings = self._settings.hold_out(fragment)
-        settings = replace(
-            settings, shuffle_seed=progress.shuffle_seed, is_first=not progress.finished
-        )
+        settings = replace(settings, is_first=not progress.finished)
         with undone_on(BaseException, learner.state, learner.restore):
             if begins_round:
                 self._rounds.begin(round_)

@@ -18,7 +18,6 @@ class FitSettings:
     """How to train on a fragment.
 
     Attributes:
-        shuffle_seed: Fixes the rows' order, together with the number of fragments seen.
         others: Arguments that only Keras's `fit` can honour, such as `steps_per_epoch`.
         extras: Arguments that Keras does not know, which are for the model.
         is_first: Whether no fragment of this call has come before.
@@ -27,7 +26,6 @@ class FitSettings:
     epochs: int
     batch_size: int
     verbose: int | str
-    shuffle_seed: int = 0
     restart_optimizer: bool = False
     shuffle: bool = True
     class_weight: Any = None

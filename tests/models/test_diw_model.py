@@ -33,7 +33,7 @@ def network(*middle, dtype=None):
 
 
 def compiled(net=None, rate=0.5, loss=LOSS, eager=False, **options):
-    model = ks.DIWModel(net or network(), **options)
+    model = ks.DIWModel(net or network(), **{"seed": 0} | options)
     model.compile(keras.optimizers.SGD(rate), loss, run_eagerly=eager, jit_compile=False)
     return model
 
