@@ -19,6 +19,8 @@ import tensorflow as tf
 from keras.layers import Layer
 from keras.src.models.functional import Functional
 
+from .internals import fresh_optimizer
+
 # Attributes that tie an object to its own graph, trackers or training run. A copy makes its own.
 _OF_LAYERS = frozenset(
     """build _tracker _tracked _layers _metrics _trainable_variables _non_trainable_variables
@@ -75,7 +77,9 @@ class Copier:
             generator = self._note(value, copy.copy(value))
             generator.state = self(value.state)
             return generator
-        if isinstance(value, keras.Metric | keras.Optimizer):
+        if isinstance(value, keras.Optimizer):
+            return self._note(value, fresh_optimizer(value))
+        if isinstance(value, keras.Metric):
             return self._note(value, type(value).from_config(value.get_config()))
         if isinstance(value, keras.Operation) and not isinstance(value, keras.Function):
             operation = self._note(value, object.__new__(type(value)))

@@ -10,7 +10,12 @@ import keras
 from keras.src.saving.keras_saveable import KerasSaveable
 
 # Stock metrics that do not state their direction.
-_UNDIRECTED_ERRORS = keras.metrics.FalseNegatives, keras.metrics.FalsePositives
+_UNSTATED = {
+    keras.metrics.FalseNegatives: "down",
+    keras.metrics.FalsePositives: "down",
+    keras.metrics.TrueNegatives: "up",
+    keras.metrics.TruePositives: "up",
+}
 
 
 def all_layers(layer: keras.Layer) -> list[keras.Layer]:
@@ -132,12 +137,12 @@ def higher_is_better(model: keras.Model, name: str) -> bool | None:
     """What the compiled metric called `name` says of itself; None if it does not say."""
     if any(each.name == name for each in (loss_tracker(model), *output_loss_trackers(model))):
         return False
-    for outer in model.metrics:
-        for metric in getattr(outer, "metrics", [outer]):
-            if metric.name == name:
-                unsaid = "down" if isinstance(metric, _UNDIRECTED_ERRORS) else ""
-                return {"up": True, "down": False}.get(getattr(metric, "_direction", unsaid))
-    return None
+    metrics = [each for outer in model.metrics for each in getattr(outer, "metrics", [outer])]
+    # Keras puts an output's name, or "weighted", before a metric's own.
+    named = [each for each in metrics if f"_{name}".endswith(f"_{each.name}")]
+    metric = max(named, key=lambda each: len(each.name), default=None)
+    direction = getattr(metric, "_direction", _UNSTATED.get(type(metric), ""))
+    return {"up": True, "down": False}.get(direction)
 
 
 def inner_optimizer(optimizer: keras.Optimizer) -> keras.Optimizer:
@@ -149,6 +154,30 @@ def schedule_of(optimizer: keras.Optimizer) -> Any:
     """The optimizer's `LearningRateSchedule`, or None."""
     rate = inner_optimizer(optimizer)._learning_rate
     return rate if isinstance(rate, keras.optimizers.schedules.LearningRateSchedule) else None
+
+
+def optimizer_config(optimizer: keras.Optimizer) -> dict[str, Any]:
+    """The inner optimizer's class and arguments. A schedule may have no config, so it stays."""
+    inner = inner_optimizer(optimizer)
+    rate = inner._learning_rate
+    if isinstance(rate, keras.Variable):
+        return inner.get_config() | {"class": type(inner)}
+    view = object.__new__(type(inner))
+    vars(view).update(vars(inner), _learning_rate=None)
+    return view.get_config() | {"class": type(inner), "learning_rate": rate}
+
+
+def fresh_optimizer(optimizer: keras.Optimizer) -> keras.Optimizer:
+    """An optimizer like this one, that has taken no step."""
+    config = optimizer_config(optimizer)
+    fresh = config.pop("class").from_config(config)
+    if inner_optimizer(optimizer) is optimizer:
+        return fresh
+    return type(optimizer)(fresh, optimizer.initial_scale, optimizer.dynamic_growth_steps)
+
+
+def function_of(layer: keras.layers.Lambda) -> Any:
+    return layer._function
 
 
 def updated_by(optimizer: keras.Optimizer) -> list[keras.Variable]:

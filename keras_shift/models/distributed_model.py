@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 from keras.callbacks import History
 
-from ..aliases import Logs, Tree
+from ..aliases import Logs, State, Tree
 from ..compat import internals
 from ..compat.strategies import from_chief
 from ..training.checks import BadDataError, DivergenceError, EpochGuard, check_steps
@@ -76,6 +76,8 @@ class DistributedModel(StatefulModel):
             if arguments.get("validation_split") and arguments.get("validation_data") is None:
                 fragment, held_out = fragment.split(arguments.pop("validation_split"))
                 arguments["validation_data"] = held_out.arrays
+        else:
+            fragment.is_read_in_steps = arguments.get("steps_per_epoch") is not None
         batch_size = arguments.get("batch_size") or 32
         with undone_on(_FAILURES, self._state, self._restore), self._trainer.explaining(fragment):
             data = self._start_fit(fragment, batch_size, arguments.get("epochs", 1), **extras)
@@ -172,7 +174,7 @@ class DistributedModel(StatefulModel):
         if extras:
             raise TypeError(f"Unknown arguments: {', '.join(extras)}")
         if self._seen:
-            self._control.warn_of_a_spent_schedule()
+            self._control.warn_of_a_spent_schedule(epochs * -(-(fragment.rows or 1) // batch_size))
         return fragment
 
     def _earlier_loss(self) -> float:
@@ -249,7 +251,7 @@ class DistributedModel(StatefulModel):
         return {
             "model": type(self).__name__,
             "network": network_digest(self.network),
-            "optimizer": digest(self.optimizer),
+            "optimizer": digest(internals.optimizer_config(self.optimizer)),
             "loss": digest([compiled["loss"], compiled["loss_weights"]]),
             **{k: v if isinstance(v, str | float | int | None) else digest(v) for k, v in settings},
         }
@@ -267,6 +269,15 @@ class DistributedModel(StatefulModel):
             ):
                 weight.assign(value)
         return history
+
+    def _own_state(self) -> State:
+        rates = self._control.rates if self.compiled else np.full(2, np.nan)
+        return super()._own_state() | {"rates": rates}
+
+    def _restore_own(self, state: State) -> None:
+        super()._restore_own(state)
+        if self.compiled:
+            self._control.rates = state["rates"]
 
     @property
     def _trainer(self) -> Trainer:

@@ -18,6 +18,7 @@ from ..compat import internals, replicas
 from ..fisher.measuring import ESTIMATORS
 from ..fisher.weights import Weights
 from ..rehearsal import REHEARSALS
+from ..training.conversion import map_arrays
 from ..training.fit_data import ArrayData, FitData, as_data, is_stream
 from ..training.settings import FitSettings
 from ..training.strength_search import StrengthSearch
@@ -105,6 +106,9 @@ class FisherModel(RememberingModel):
 
     def train_step(self, data: Tree) -> Logs:
         x, y, sample_weight = batch = keras.utils.unpack_x_y_sample_weight(data)
+        if self._objective is None or not self._objective.is_current:  # in the user's own loop
+            with tf.init_scope():
+                self._prepare_step(as_data(*map_arrays(_zeros_like, (x, y))))
         objective = self._ready_objective()
         with tf.GradientTape() as tape:
             y_pred, rehearsed = objective.forward(x)
@@ -238,6 +242,8 @@ class FisherModel(RememberingModel):
 
     @strength.setter
     def strength(self, value: float) -> None:
+        if self._objective is not None and bool(value) != bool(self.strength):
+            self._objective.is_current = False
         self._penalty.strength.assign(np.float64(check_amount("strength", value)))
         # A model that has only had strength 0 traces no penalty, so it is exactly stock Keras.
         if value > 0 and not self._has_penalty:
@@ -271,7 +277,9 @@ class FisherModel(RememberingModel):
         if self._seen and (self.strength or self.rehearsal):
             if not isinstance(fragment, ArrayData):
                 self._trainer.check(fragment)  # which counts its rows, if it has an end
-            is_counted = isinstance(fragment, ArrayData) or fragment.ends
+                if self.rehearsal:
+                    fragment.count_rows()
+            is_counted = isinstance(fragment, ArrayData) or fragment.rows is not None
             self._penalty.rows.assign(fragment.rows if is_counted else self._penalty.mean_rows())
         if self.rehearsal and is_stream(fragment.fit_arguments["x"]):
             batch_size = int(replicas.rows(fragment.example(batch_size)))
@@ -305,3 +313,9 @@ class FisherModel(RememberingModel):
 
     def _earlier_loss(self) -> float:
         return self._ready_objective().earlier_loss()
+
+
+def _zeros_like(leaf: Any) -> np.ndarray:
+    """One batch of zeros like `leaf`, which may be a tensor inside a trace."""
+    shape = [size or (1 if axis else 32) for axis, size in enumerate(leaf.shape)]
+    return np.zeros(shape, tf.as_dtype(leaf.dtype).as_numpy_dtype)

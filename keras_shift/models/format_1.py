@@ -25,7 +25,8 @@ from .memory import Memory
 
 Variables = Mapping[str, keras.Variable]
 
-_SEED = {"drawn_seed": np.array(0)}  # what a model with no seed shuffled by
+# What format 1 did not store. A model with no seed shuffled as with the seed 0.
+_LACKING = {"drawn_seed": np.array(0), "rates": np.full(2, np.nan)}
 _LINEAR = (keras.layers.Dense, keras.layers.Conv1D, keras.layers.Conv2D, keras.layers.Conv3D)
 _MAX_SIDE, _MAX_FLOATS, _AUTO_FULL_PARAMETERS = 4097, 2**25, 2048
 
@@ -34,7 +35,7 @@ def named(arrays: State, own: Variables, others: Variables) -> State:
     """The state of a model that has no Fisher."""
     is_backup = "variable_0" in arrays
     values = iter(_numbered(arrays, "variable_" if is_backup else ""))
-    state = _SEED | _assigned(values, {**own, **others} if is_backup else own)
+    state = _LACKING | _assigned(values, {**own, **others} if is_backup else own)
     _require_end(values)
     return state | {name: arrays[name] for name in arrays.keys() & {"row_weights"}}
 
@@ -91,7 +92,7 @@ class FisherReader:
 
     def _state(self, arrays: list[np.ndarray], others: Variables, present: Any = None) -> State:
         values = iter(arrays)
-        state = _SEED | _assigned(values, self._own) | (present or {})
+        state = _LACKING | _assigned(values, self._own) | (present or {})
         counts = _next(values, (3,))
         anchor = {key: _next(values, shape) for key, shape in self._shapes.items()}
         sums = list(itertools.islice(values, self._sum_count()))

@@ -32,11 +32,16 @@ def lesson_of(
     batches = fragment.sample(fisher.batch_size(batch_size), max_examples, rng)
     if not isinstance(fragment, ArrayData):
         batches = trainer.checked(batches)
-    sample = Sample(
-        lambda y: loss_terms(model, y, trainer.outputs, None), np.random.default_rng(seed)
-    )
+    sample = None
+    if model.rehearsal:
+        sample = Sample(
+            lambda y, weights: loss_terms(model, y, trainer.outputs, weights),
+            np.random.default_rng(seed),
+            REHEARSALS[model.rehearsal].rows_needed(model.rehearsal_size),
+        )
+        batches = sample.watch(batches)
     with trainer.explaining(fragment):
-        posterior = fisher.measure(sample.watch(batches) if model.rehearsal else batches, seed)
+        posterior = fisher.measure(batches, seed)
         if not posterior.rows:
             raise BadDataError(EMPTY)
         factor = (fragment.rows or posterior.rows) / posterior.rows
@@ -46,7 +51,7 @@ def lesson_of(
                 "The Fisher has NaN or infinite values, so it was not added. Check the network's "
                 "weights, and scale very large inputs down."
             )
-    store = _store(model, sample) if model.rehearsal else None
+    store = sample and _store(model, sample)
     diagonals = (block.diagonal() for block in posterior.blocks)
     mark = checksum([*posterior.anchor.values(), *diagonals])
     return Memory(posterior, store and store.scaled(factor), (mark,))

@@ -72,6 +72,11 @@ class RememberingModel(DistributedModel):
 
     def copy(self) -> Self:
         """An independent model with the same weights and memory, and a fresh optimizer."""
+        if not self.network.built:
+            raise ValueError(
+                "The network has no weights to copy yet. Give it a `keras.Input`, or call "
+                "`model.build(input_shape)` first."
+            )
         with self.distribute_strategy.scope():
             return self.around(Copier()(self.network), self.memory())
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Self
@@ -59,7 +60,8 @@ class Moments(Store):
             for label, rows in by_class.items()
         }
         if rare := [label for label, rows in weighted.items() if len(rows.ranks) < FEWEST_ROWS]:
-            weighted[-1] = Rows.joined([weighted.pop(label) for label in rare])
+            pooled = [weighted.pop(label) for label in sorted({*rare, -1} & weighted.keys())]
+            weighted[-1] = Rows.joined(pooled)
         components = []
         for label, rows in weighted.items():
             x = _flat(rows)
@@ -69,6 +71,12 @@ class Moments(Store):
                 )
         if not components:
             raise CannotKeepError(f"it has fewer than {FEWEST_ROWS} rows of any class")
+        if rare and len(weighted[-1].ranks) < FEWEST_ROWS and form.has_one_label:
+            warnings.warn(
+                f"No moments were kept of class {rare[-1]} in this fragment, since it has fewer "
+                f'than {FEWEST_ROWS} rows there. `rehearsal="rows"` keeps rare classes too.',
+                stacklevel=2,
+            )
         return cls(form, tuple(components))._within(size)
 
     @property
@@ -80,7 +88,8 @@ class Moments(Store):
         return replace(self, components=tuple(each for each in scaled if each.weight > 0))
 
     def joined(self, other: Self, size: int) -> Self:
-        return replace(self, components=self.components + other.components)._within(size)
+        both = type(self)(self.form.joined(other.form), self.components + other.components)
+        return both._within(size)
 
     def require_room_for(self, other: Self, size: int) -> None:
         super().require_room_for(other, size)

@@ -1,6 +1,7 @@
 """Putting drawn rows into each training step."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -14,7 +15,7 @@ from .sample import Form
 from .store import Draws, Store
 from .targets import target_terms, targets, terms_without_labels
 
-_MOST_DRAWS, _MOST_BYTES = 4096, 2**27
+_MOST_BYTES = 2**27
 _TEACHING_ROWS = 256
 
 
@@ -59,9 +60,12 @@ def rehearsal_loss(
     if form is None:
         terms = target_terms(model, y_pred, labels)
     else:
-        terms = loss_terms(model, form.packed(labels, 1), y_pred, None)
+        true, emphases = labels[: len(form.labels)], labels[len(form.labels) :]
+        terms = loss_terms(model, form.packed(true, 1), y_pred, None)
+        terms = [replace(t, sample_weight=w) for t, w in zip(terms, emphases, strict=True)]
     share = replicas.share(y_pred)
-    return tf.add_n([t.weight * tf.cast(t.replica_part(share), tf.float32) for t in terms])
+    added = sum(tf.reduce_sum(tf.cast(loss, tf.float32)) for loss in model.losses)  # regularizers
+    return share * added + sum(t.weight * tf.cast(t.replica_part(share), tf.float32) for t in terms)
 
 
 class Rehearser:
@@ -81,7 +85,7 @@ class Rehearser:
 
     def refill(self, store: Store, per_step: int, steps: float, rng: np.random.Generator) -> None:
         """Draw for `steps` steps. The model's weights must be those that are to label the draws."""
-        room = max(min(_MOST_DRAWS, _MOST_BYTES // store.form.row_bytes), 1)
+        room = max(min(store.most_draws, _MOST_BYTES // store.form.row_bytes), 1)
         count = int(min(room, max(steps, 1) * per_step))
         draws = store.draw(count, rng)
         arrays = [*draws.inputs, *self._teacher.labels(draws, store.form)]

@@ -11,6 +11,8 @@ from ..states import checksum, section, under
 from .sample import Form, Rows, Sample
 from .store import Draws, Store, shares
 
+_LISTS = "inputs", "labels", "emphases"
+
 
 @dataclass(frozen=True)
 class KeptRows(Store):
@@ -28,6 +30,10 @@ class KeptRows(Store):
     default_size = 500  # rows
 
     @classmethod
+    def rows_needed(cls, size: int) -> int:
+        return size
+
+    @classmethod
     def of(cls, sample: Sample, network: keras.Layer, size: int) -> Self:
         assert sample.form is not None
         return cls(sample.form, _trimmed(sample.by_class(), size), dict(sample.totals))
@@ -35,6 +41,12 @@ class KeptRows(Store):
     @property
     def weight(self) -> float:
         return sum(self.totals[label] for label in self.rows)
+
+    @property
+    def most_draws(self) -> int:
+        """Enough for every row, and a power of two, so that it seldom changes."""
+        count = sum(len(rows.ranks) for rows in self.rows.values())
+        return max(super().most_draws, 1 << count.bit_length())
 
     def scaled(self, factor: float) -> Self:
         if not factor:
@@ -51,7 +63,7 @@ class KeptRows(Store):
             for label in sorted({*self.rows, *other.rows})
         }
         totals = {label: sum(store.totals.get(label, 0) for store in both) for label in rows}
-        return replace(self, rows=_trimmed(rows, size), totals=totals)
+        return type(self)(self.form.joined(other.form), _trimmed(rows, size), totals)
 
     def _alike(self, rows: Rows) -> Rows:
         """One fragment may give its labels as a column, where another gave a vector."""
@@ -78,7 +90,10 @@ class KeptRows(Store):
             return wider
 
         is_sorted = self.form.classes > 1
-        names = {label: int(positions[label]) if is_sorted else label for label in self.rows}
+        names = {
+            label: int(positions[label]) if is_sorted and label >= 0 else label
+            for label in self.rows
+        }
         return type(self)(
             self.form.with_classes(len(positions), count),
             {names[k]: r._replace(labels=list(map(moved, r.labels))) for k, r in self.rows.items()},
@@ -94,7 +109,10 @@ class KeptRows(Store):
         ]
         order = rng.permutation(count)
         rows = Rows.joined(parts).take(order)
-        return Draws(rows.inputs, np.repeat(labels, counts)[order], rows.labels)
+        inputs = [
+            x.astype(dtype) for x, (_, dtype) in zip(rows.inputs, self.form.inputs, strict=True)
+        ]
+        return Draws(inputs, np.repeat(labels, counts)[order], rows.labels + rows.emphases)
 
     def reveals(self) -> str:
         count = sum(len(rows.ranks) for rows in self.rows.values())
@@ -103,8 +121,7 @@ class KeptRows(Store):
     def _arrays(self) -> State:
         state: dict[str, Any] = {}
         for label, rows in self.rows.items():
-            leaves = under("inputs", dict(enumerate(rows.inputs)))
-            leaves |= under("labels", dict(enumerate(rows.labels)))
+            leaves = {f"{n}:{i}": leaf for n in _LISTS for i, leaf in enumerate(getattr(rows, n))}
             numbers = {"weights": rows.weights, "ranks": rows.ranks, "total": self.totals[label]}
             state |= under(f"class {label}", leaves | numbers)
         return {name: np.asarray(array) for name, array in state.items()}
@@ -114,9 +131,10 @@ class KeptRows(Store):
         rows, totals = {}, {}
         for label in sorted(int(n.split(":")[0][6:]) for n in arrays if n.endswith(":total")):
             own = section(arrays, f"class {label}")
-            inputs, labels = (section(own, name) for name in ("inputs", "labels"))
-            leaves = [[part[str(i)] for i in range(len(part))] for part in (inputs, labels)]
-            rows[label] = Rows(leaves[0], leaves[1], own["weights"], own["ranks"])
+            x, y, emphases = (
+                [own[f"{n}:{i}"] for i in range(len(section(own, n)))] for n in _LISTS
+            )
+            rows[label] = Rows(x, y, emphases, own["weights"], own["ranks"])
             totals[label] = float(own["total"])
         return cls(form, rows, totals)
 

@@ -1,6 +1,7 @@
 """A bounded sample of each class of a fragment, taken while its batches pass by."""
 
 import math
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -11,10 +12,14 @@ import numpy as np
 from ..aliases import Batch, Tree
 from ..compat.loss_terms import LossTerm
 
-_MOST_ROWS = 8192  # of one class
 _FEWEST_ROWS = 16
 _MOST_BYTES = 2**28
 _MOST_STEP_CLASSES = 64
+_LIKE_CROSS_ENTROPY = {
+    keras.losses.binary_focal_crossentropy: "binary",
+    keras.losses.categorical_focal_crossentropy: "one_hot",
+    keras.losses.kl_divergence: "one_hot",
+}
 
 
 class Rows(NamedTuple):
@@ -22,27 +27,26 @@ class Rows(NamedTuple):
 
     Attributes:
         inputs, labels: The leaves of each, with the rows on the first axis.
-        weights: Each row's sample weight.
+        emphases: For each loss, the weights of a row's time steps, relative to the row's own.
+        weights: Each row's mean sample weight.
         ranks: A random number for each row. The rows with the lowest are a fair sample.
     """
 
     inputs: list[np.ndarray]
     labels: list[np.ndarray]
+    emphases: list[np.ndarray]
     weights: np.ndarray
     ranks: np.ndarray
 
     def take(self, rows: Any) -> "Rows":
-        inputs, labels = ([leaf[rows] for leaf in part] for part in (self.inputs, self.labels))
-        return Rows(inputs, labels, self.weights[rows], self.ranks[rows])
+        return keras.tree.map_structure(lambda leaf: leaf[rows], self)
 
     def lowest(self, count: int) -> "Rows":
         return self.take(np.sort(np.argsort(self.ranks, kind="stable")[:count]))
 
     @classmethod
     def joined(cls, parts: Sequence["Rows"]) -> "Rows":
-        inputs, labels, weights, ranks = zip(*parts, strict=True)
-        leaves = ([np.concatenate(a) for a in zip(*each, strict=True)] for each in (inputs, labels))
-        return cls(next(leaves), next(leaves), np.concatenate(weights), np.concatenate(ranks))
+        return keras.tree.map_structure(lambda *leaves: np.concatenate(leaves), *parts)
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Form:
     """How rows are laid out.
 
     Attributes:
-        structure: That of the inputs and labels, with 0 for each leaf.
+        structure: That of the inputs and labels, as JSON can hold it.
         inputs, labels: Each leaf's shape, without the rows, and dtype.
         classes: The number of classes that the rows are sorted into; 1 if they have none.
         has_one_label: Whether a row's class is its label, and not the commonest of several.
@@ -73,6 +77,11 @@ class Form:
         ]
         return replace(self, labels=labels, classes=after if self.classes > 1 else 1)
 
+    def joined(self, other: "Form") -> "Form":
+        """For rows of both. One fragment may give whole numbers where another gives fractions."""
+        pairs = zip(self.inputs, other.inputs, strict=True)
+        return replace(self, inputs=[(s, a if a == b else "float32") for (s, a), (_, b) in pairs])
+
     def symbolic(self) -> Batch:
         """A batch from which a model can be built."""
         x, y = (
@@ -88,16 +97,16 @@ class Form:
 
     def packed(self, leaves: Sequence[np.ndarray], part: int = 0) -> Tree:
         """The inputs (part 0) or labels (part 1), nested as the model takes them."""
-        return keras.tree.pack_sequence_as(keras.tree.lists_to_tuples(self.structure[part]), leaves)
+        return keras.tree.pack_sequence_as(_nested(self.structure[part]), leaves)
 
 
 class Sample:
-    """Collects the rows. It is exact for a class of up to 8,192 rows, memory allowing.
+    """Collects the rows, within 256 MiB.
 
     Args:
-        terms_of: Pairs labels with the model's losses. The first that classifies gives the classes.
+        terms_of: Pairs labels and weights with the losses. The first to classify gives the classes.
         rng: Chooses the rows.
-        most: The most rows to keep of a class, if fewer will do.
+        most: The most rows to keep of a class.
 
     Attributes:
         form: That of the rows, once there are some.
@@ -107,9 +116,9 @@ class Sample:
 
     def __init__(
         self,
-        terms_of: Callable[[Tree], Sequence[LossTerm]],
+        terms_of: Callable[[Tree, Tree], Sequence[LossTerm]],
         rng: np.random.Generator,
-        most: int = _MOST_ROWS,
+        most: int,
     ) -> None:
         self._terms_of, self._rng, self._most = terms_of, rng, most
         self._parts: dict[int, list[Rows]] = {}
@@ -132,19 +141,23 @@ class Sample:
         inputs, labels = keras.tree.flatten(x), keras.tree.flatten(y)
         if not all(isinstance(a, np.ndarray) and a.dtype.kind in "biuf" for a in inputs + labels):
             return "the inputs or labels are text, sparse, ragged or absent"
-        classes, count, has_one_label = _classes(self._terms_of(y), len(inputs[0]))
-        structure = keras.tree.map_structure(lambda _: 0, (x, y))
+        terms = self._terms_of(y, sample_weight)
+        classes, count, has_one_label = _classes(terms, len(inputs[0]))
+        structure = [_outline(x), _outline(y)]
         if self.form is None:
             self.form = Form(structure, _specs(inputs), _specs(labels), count, has_one_label)
             room = _MOST_BYTES // (self.form.row_bytes * count)
             self._most = min(self._most, max(room, _FEWEST_ROWS))
         elif not self.form.fits(x):
             return "the inputs vary in length"
-        weights = np.ones(len(classes))
-        if sample_weight is not None:
-            weights = keras.tree.flatten(sample_weight)[0].reshape(len(classes), -1).mean(1, float)
-        with np.errstate(divide="ignore"):  # the lowest ranks are a sample by weight
-            rows = Rows(inputs, labels, weights, self._rng.exponential(size=len(classes)) / weights)
+        emphases = [_step_weights(term) for term in terms]
+        weights = np.mean([each.reshape(len(classes), -1).mean(1, float) for each in emphases], 0)
+        if has_one_label:  # a label with no weight is a placeholder
+            classes = np.where(emphases[class_term(terms) or 0] > 0, classes, -1)
+        safe = np.where(weights > 0, weights, 1)
+        emphases = [(each.T / safe).T.astype(np.float32) for each in emphases]
+        ranks = self._rng.exponential(size=len(classes)) / safe  # the lowest are a sample by weight
+        rows = Rows(inputs, labels, emphases, weights, ranks)
         for label in map(int, np.unique(classes[weights > 0])):
             new = rows.take((classes == label) & (weights > 0))
             self.totals[label] = self.totals.get(label, 0) + new.weights.sum()
@@ -155,6 +168,36 @@ class Sample:
         return None
 
 
+def _outline(tree: Tree) -> Any:
+    """An ordered dictionary's leaves come in another order than a plain one's, so it is marked."""
+    if isinstance(tree, dict):
+        kind = "ordered" if isinstance(tree, OrderedDict) else "plain"
+        return {kind: [[key, _outline(value)] for key, value in tree.items()]}
+    return [_outline(item) for item in tree] if isinstance(tree, list | tuple) else 0
+
+
+def _nested(outline: Any) -> Tree:
+    """Undo `_outline`."""
+    if isinstance(outline, dict):
+        ((kind, items),) = outline.items()
+        return (OrderedDict if kind == "ordered" else dict)((k, _nested(v)) for k, v in items)
+    return tuple(map(_nested, outline)) if isinstance(outline, list) else 0
+
+
+def _step_weights(term: LossTerm) -> np.ndarray:
+    """A sample weight for each element of a loss: each row, or each of a row's time steps."""
+    shape = term.y_true.shape[: max(len(term.y_pred.shape) - 1, 1)]
+    weights = np.ones(len(term.y_true)) if term.sample_weight is None else term.sample_weight
+    if weights.ndim > len(shape):
+        weights = weights.mean(-1)
+    return np.broadcast_to(weights.T, shape[::-1]).T
+
+
+def kind_of(term: LossTerm) -> str | None:
+    """`term.kind`, also for the losses that take the labels of a cross-entropy."""
+    return term.kind or _LIKE_CROSS_ENTROPY.get(getattr(term.loss, "fn", None))
+
+
 def _specs(leaves: list[np.ndarray]) -> list[tuple[list[int], str]]:
     return [(list(leaf.shape[1:]), leaf.dtype.name) for leaf in leaves]
 
@@ -162,8 +205,8 @@ def _specs(leaves: list[np.ndarray]) -> list[tuple[list[int], str]]:
 def class_term(terms: Sequence[LossTerm]) -> int | None:
     """The position of the first loss that sorts rows into classes."""
     for position, term in enumerate(terms):
-        is_two_way = term.kind == "binary" and tuple(term.y_pred.shape[1:]) in ((), (1,))
-        if is_two_way or term.kind in ("sparse", "one_hot"):
+        is_two_way = kind_of(term) == "binary" and tuple(term.y_pred.shape[1:]) in ((), (1,))
+        if is_two_way or kind_of(term) in ("sparse", "one_hot"):
             return position
     return None
 
@@ -175,9 +218,9 @@ def _classes(terms: Sequence[LossTerm], rows: int) -> tuple[np.ndarray, int, boo
         return nothing
     term = terms[position]
     axis = term.option("axis", -1)
-    labels = term.y_true.argmax(axis) if term.kind == "one_hot" else np.round(term.y_true)
+    labels = term.y_true.argmax(axis) if kind_of(term) == "one_hot" else np.round(term.y_true)
     labels = labels.reshape(rows, -1).astype(int)
-    count = 2 if term.kind == "binary" else term.y_pred.shape[axis]
+    count = 2 if kind_of(term) == "binary" else term.y_pred.shape[axis]
     if len(term.y_pred.shape) <= 2 and term.option("ignore_class") is None:
         return labels[:, 0], count, True
     if count is None or count > _MOST_STEP_CLASSES:

@@ -22,7 +22,7 @@ class Draws(NamedTuple):
     Attributes:
         inputs: The leaves of the inputs.
         classes: Each row's class, or −1 where it is not known.
-        labels: The leaves of the true labels, if there are any.
+        labels: The leaves of the true labels, if there are any, and then `Rows.emphases`.
     """
 
     inputs: list[np.ndarray]
@@ -45,6 +45,11 @@ class Store(ABC):
     """The limit on a store, in a unit of its kind."""
 
     @classmethod
+    def rows_needed(cls, size: int) -> int:
+        """The most rows of one class that `of` has a use for."""
+        return 8192
+
+    @classmethod
     @abstractmethod
     def of(cls, sample: Sample, network: keras.Layer, size: int) -> Self:
         """From one fragment. Raises `CannotKeepError`."""
@@ -53,6 +58,11 @@ class Store(ABC):
     @abstractmethod
     def weight(self) -> float:
         """The number of rows that it stands for, counted by their sample weights."""
+
+    @property
+    def most_draws(self) -> int:
+        """The number of rows that one `fit` draws and goes through, again and again."""
+        return 4096
 
     @abstractmethod
     def scaled(self, factor: float) -> Self:

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from ..aliases import Tree
 from ..compat.loss_terms import LossTerm, loss_terms
-from .sample import class_term
+from .sample import class_term, kind_of
 
 _CLASS_SHARE = 0.5
 
@@ -26,6 +26,7 @@ _DISTANCES = (
     keras.losses.mean_absolute_error,
     keras.losses.mean_absolute_percentage_error,
     keras.losses.mean_squared_logarithmic_error,
+    keras.losses.poisson,
 )
 
 
@@ -39,7 +40,7 @@ def targets(terms: Sequence[LossTerm], classes: np.ndarray | None) -> list[np.nd
     found = [_as_labels(term) for term in terms]
     if classes is not None and (position := class_term(terms)) is not None:
         predicted, known = found[position], classes >= 0
-        if terms[position].kind == "binary":
+        if kind_of(terms[position]) == "binary":
             drawn = classes.reshape(predicted.shape)
         else:
             drawn = classes[:, None] == np.arange(predicted.shape[1])
@@ -49,9 +50,9 @@ def targets(terms: Sequence[LossTerm], classes: np.ndarray | None) -> list[np.nd
 
 def _as_labels(term: LossTerm) -> np.ndarray:
     output = np.array(term.y_pred, np.float32)
-    if term.kind in (None, "squared") or not term.option("from_logits"):
+    if kind_of(term) in (None, "squared") or not term.option("from_logits"):
         return output
-    if term.kind == "binary":
+    if kind_of(term) == "binary":
         return scipy.special.expit(output)
     return scipy.special.softmax(output, term.option("axis", -1))
 
@@ -68,9 +69,14 @@ def target_terms(model: keras.Model, y_pred: Tree, found: Sequence[tf.Tensor]) -
 
 def _soft(term: LossTerm) -> keras.Loss:
     options = {"reduction": term.loss.reduction, "dtype": term.loss.dtype}
-    if term.kind == "sparse":
-        options |= {"from_logits": term.option("from_logits"), "axis": term.option("axis", -1)}
-        return keras.losses.CategoricalCrossentropy(**options)
-    if term.kind is not None or getattr(term.loss, "fn", None) in _DISTANCES:
+    if (
+        term.kind in ("one_hot", "binary", "squared")
+        or getattr(term.loss, "fn", None) in _DISTANCES
+    ):
         return term.loss
+    if kind := kind_of(term):
+        options["from_logits"] = term.option("from_logits", False)
+        if kind == "binary":
+            return keras.losses.BinaryCrossentropy(**options)
+        return keras.losses.CategoricalCrossentropy(axis=term.option("axis", -1), **options)
     return keras.losses.MeanSquaredError(**options)

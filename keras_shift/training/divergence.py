@@ -15,16 +15,17 @@ from ..compat import replicas
 from ..compat.strategies import on_replicas
 from .checks import DivergenceError
 from .conversion import map_arrays
-from .fit_data import FitData, packed, spec_of
+from .fit_data import ArrayData, FitData, packed, spec_of
 
 # Rises of the loss, as multiples of where it began. A first fragment has no earlier one to ruin,
 # and a deep network's first steps may well overshoot, so it is allowed more.
 _MOST_RISE, _MOST_FIRST_RISE, _MOST_PEAK = 10, 100, 1000
+_ROWS = 1024  # on which a suspicion is checked
 _LARGE_INPUT = 1e4
 
 
 class DivergenceCheck:
-    """Compares a model's loss on one batch, before and after training."""
+    """Compares a model's loss before and after training."""
 
     def __init__(self, model: keras.Model, network: keras.Layer) -> None:
         self._model, self._network = model, network
@@ -56,27 +57,50 @@ class DivergenceCheck:
                 "The optimizer's state overflowed, so the model was put back as it was. Scale the "
                 "inputs and targets, or lower the learning rate."
             )
-        batch = fragment.example(batch_size)
         most = _MOST_FIRST_RISE if is_first else _MOST_RISE
-        peak = max(history.history.get("loss", [0]))
-        if self._loss(batch, False) + earlier_loss() <= most and peak <= _MOST_PEAK:
+        epochs, harm = history.history.get("loss", [0]), earlier_loss()
+        example = fragment.example(batch_size)
+        unit = self._unit([fragment.arrays if isinstance(fragment, ArrayData) else example])
+        if (
+            self._loss(example, False) + harm <= most * unit
+            and harm <= unit
+            and max(epochs) <= _MOST_PEAK * unit
+        ):
             return history
 
-        def objective() -> float:
-            # Moving statistics can lag far behind weights that are sound.
-            return min(self._loss(batch, False), self._loss(batch, True)) + earlier_loss()
-
-        after = objective()
+        batches = [example]
+        if isinstance(fragment, ArrayData) or fragment.ends:
+            batches = list(fragment.sample(batch_size, _ROWS, np.random.default_rng(0)))
+        unit, after = max(unit, self._unit(batches)), self._mean_loss(batches)
         with self._at(start):
-            before = abs(objective())
-        usual = max(before, 1, _mean_square(batch[1], self._model.loss))
+            before = abs(self._mean_loss(batches)) + earlier_loss()
+        usual = max(before, unit)
         # Weights that blew up can also end in a dead network, whose loss is that of a guess.
-        if not after <= most * usual or (peak > _MOST_PEAK * usual and after > before / 2):
+        blew_up = max(epochs) > _MOST_PEAK * max(usual, min(epochs))
+        is_dead = (blew_up or harm > unit) and after > max(
+            0.9 * self._mean_loss([_mismatched(batch) for batch in batches]), 0.1 * unit
+        )
+        if is_dead or not after + harm <= most * usual:
             raise DivergenceError(
-                f"Training diverged: the loss rose from {before:.3g} to {max(after, peak):.3g}, so "
-                "the model was put back as it was. Scale the inputs, or lower the learning rate."
+                f"Training diverged: the loss went from {before:.3g} to {after + harm:.3g}, no "
+                "better than a guess, so the model was put back as it was. Scale the inputs alike "
+                "in every fragment, or lower the learning rate."
             )
         return history
+
+    def _unit(self, batches: list[Batch]) -> float:
+        """About the loss of a guess: 1 for classes, and the mean square of real targets."""
+        is_classifier = "crossentropy" in str(self._model.loss).lower()
+        targets = [] if is_classifier else _numbers([y for _, y, _ in batches])
+        weights = _numbers([weights for _, _, weights in batches])
+        squares = max((float(np.mean(np.square(y, dtype=float))) for y in targets), default=1)
+        return max(squares, 1) * max([1, *(float(each.mean()) for each in weights)])
+
+    def _mean_loss(self, batches: list[Batch]) -> float:
+        """The better of the two modes, since moving statistics can lag behind sound weights."""
+        rows = [int(replicas.rows(batch)) for batch in batches]
+        losses = ([self._loss(batch, training) for batch in batches] for training in (False, True))
+        return min(float(np.average(each, weights=rows)) for each in losses)
 
     def _loss(self, batch: Batch, training: bool) -> float:
         tensors = map_arrays(lambda v: v if tf.is_tensor(v) else tf.constant(v), packed(batch))
@@ -97,11 +121,12 @@ class DivergenceCheck:
             self._network.set_weights(present)
 
 
-def _mean_square(labels: Tree, loss: Any) -> float:
-    """The loss of predicting 0 for a real target. A few rows can fit far better by chance."""
-    is_classifier = "crossentropy" in str(loss).lower()
-    arrays = [] if is_classifier else _numbers(labels)
-    return max((float(np.mean(np.square(a, dtype=float))) for a in arrays), default=0)
+def _mismatched(batch: Batch) -> Batch:
+    """`batch` with each row's labels moved to another row."""
+    x, y, weights = batch
+    order = np.random.default_rng(0).permutation(int(replicas.rows(batch)))
+    y, weights = map_arrays(lambda a: a[order] if isinstance(a, np.ndarray) else a, (y, weights))
+    return x, y, weights
 
 
 def _numbers(structure: Tree) -> list[np.ndarray]:

@@ -103,6 +103,18 @@ class StreamData:
         """Whether the stream is known to have an end."""
         return self.length not in (None, math.inf)
 
+    def count_rows(self) -> None:
+        """Read a dataset of unknown length once, if training is going to read it to its end."""
+        is_repeatable = not isinstance(self.fit_arguments["x"], Generator)
+        if (
+            self.rows is None
+            and self.length is None
+            and is_repeatable
+            and not self.is_read_in_steps
+        ):
+            for _ in self.batches(2**30):
+                pass
+
     def example(self, rows: int) -> Batch:
         """One of the stream's own batches, or at most `rows` rows of a larger table."""
         first = self.first or next(self.batches(2**30))

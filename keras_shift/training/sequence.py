@@ -10,8 +10,8 @@ from keras.callbacks import History
 
 from ..arguments import check_count
 from .backup import BackupFolder
-from .fit_data import ArrayData, FitData, StreamData, is_stream, unpack_data
-from .identity import data_checksum, is_same_data, settings_identity
+from .fit_data import FitData, StreamData, is_stream, unpack_data
+from .identity import data_checksum, is_same_data, passing_mark, settings_identity
 from .learner import Learner, fingerprint, learn, undone_on
 from .progress import Bookmark, Progress, kept_of
 from .resuming import Backup
@@ -119,9 +119,10 @@ class FragmentSequence:
                 history = self._search.learn(self._plain, training, settings)
             else:
                 history = learn(learner, training, settings)
-            # A stream's checksum costs two more passes, so only a backup pays for it.
-            is_known = self._backup is not None or isinstance(fragment, ArrayData)
-            checksum = data_checksum(fragment) if is_known else 0
+            if self._backup is None and isinstance(fragment, StreamData):
+                checksum = passing_mark(fragment)  # a checksum costs two more readings
+            else:
+                checksum = data_checksum(fragment)
             entry = {"checksum": checksum, "history": kept_of(history)}
             progress = replace(progress, finished=[*progress.finished, entry], is_complete=False)
             if self._backup is not None:

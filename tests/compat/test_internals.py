@@ -121,3 +121,8 @@ def test_the_optimizer_and_the_metrics_are_taken_apart():
     names = ["loss", *(metric.name for metric in model.metrics[1].metrics)]
     directions = [internals.higher_is_better(model, name) for name in names]
     assert directions == [False, False, True, False, None]
+    assert internals.higher_is_better(model, "output_a_r2_score")
+    fresh = internals.fresh_optimizer(model.optimizer)
+    assert (fresh.built, internals.schedule_of(fresh)) == (False, schedule)
+    assert internals.optimizer_config(model.optimizer)["class"] is keras.optimizers.SGD
+    assert internals.function_of(layers.Lambda(abs)) is abs

@@ -220,14 +220,16 @@ def test_a_networks_own_predict_step_is_used():
     np.testing.assert_allclose(model.predict(X, verbose=0), model(X) + 7, atol=1e-5)
 
 
-def test_a_users_own_loop_of_train_on_batch_equals_fit():
-    stepped, fitted = (fisher_model(optimizer="sgd", trace_strength=0.1) for _ in range(2))
+def test_a_users_own_loop_equals_fit():
+    stepped, called, fitted = (fisher_model(optimizer="sgd", trace_strength=0.1) for _ in range(3))
     for _ in range(2):
         stepped.train_on_batch(X, Y)
+        called.train_step((tf.constant(X), tf.constant(Y)))
         fitted.fit(X, Y, batch_size=50, verbose=0)
-        for model in (stepped, fitted):
+        for model in (stepped, called, fitted):
             model.consolidate(X, Y)
     assert_same_weights(stepped, fitted)
+    assert_same_weights(called, fitted)
 
 
 WORDS = np.array(["ill", "well", "dead"])[Y]

@@ -63,16 +63,34 @@ def test_the_diagonal_merge_weighs_each_weight_by_its_fisher():
 
 
 def test_moving_statistics_are_pooled_with_the_variance_between_sites():
-    xs, sites = [table(90)[0], 2 * table(30, 1)[0] + 6], []
-    for x in xs:
-        sites.append(
-            fisher_model(keras.Sequential([keras.Input((4,)), layers.BatchNormalization()]), "mse")
-        )
-        sites[-1].network.set_weights([np.ones(4), np.zeros(4), x.mean(0), x.var(0)])
-        sites[-1].consolidate(x, x)
+    def site(start, x, seen):
+        model = start.copy()
+        model.network.set_weights([np.ones(4), np.zeros(4), seen.mean(0), seen.var(0)])
+        model.consolidate(x, x)
+        return model
+
+    xs = [table(90)[0], 2 * table(30, 1)[0] + 6, table(40, 2)[0] - 3]
+    start = fisher_model(keras.Sequential([keras.Input((4,)), layers.BatchNormalization()]), "mse")
+    sites = [site(start, x, x) for x in xs]
+    heirs = [site(sites[0], x, np.concatenate([xs[0], x])) for x in xs[1:]]
     pooled = np.concatenate(xs)
-    found = ks.merge(sites, verbose=0).network.get_weights()[2:]
-    np.testing.assert_allclose(found, [pooled.mean(0), pooled.var(0)], rtol=1e-5)
+    for merged in (ks.merge(sites, verbose=0), ks.merge(heirs, sites[0], verbose=0)):
+        found = merged.network.get_weights()[2:]
+        np.testing.assert_allclose(found, [pooled.mean(0), pooled.var(0)], atol=1e-4)
+
+
+def test_sites_that_trained_adapters_merge_unless_their_kernels_differ():
+    def site(seed, shift):
+        network = mlp(seed=seed)
+        network.layers[0].enable_lora(2, b_initializer=keras.initializers.Constant(shift))
+        model = fisher_model(network)
+        model.consolidate(*table(20))
+        return model
+
+    first = site(0, 0.1)
+    assert ks.merge([first, site(0, 0.2)], verbose=0).contents().fragments == 2
+    with pytest.raises(ValueError, match=r"frozen weight 0\.kernel"):
+        ks.merge([first, site(1, 0.2)])
 
 
 def blobs(rows, classes, seed=0):

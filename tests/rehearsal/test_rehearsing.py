@@ -1,5 +1,7 @@
 """`FisherModel(rehearsal=...)` in training."""
 
+from collections import OrderedDict
+
 import keras
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import tensorflow as tf
 from keras import layers
 from keras.optimizers import SGD, Adam
 
+from keras_shift.models.memory import Memory
 from reference import SPARSE, assert_same_weights, fisher_model, flat, mlp, state, table
 
 
@@ -142,3 +145,31 @@ def test_tokens_fall_back_to_the_penalty_and_say_so():
 def test_bad_settings_are_named(settings):
     with pytest.raises(ValueError, match="`rehearsal"):
         fisher_model(**settings)
+
+
+def test_kept_rows_keep_the_weights_of_their_time_steps():
+    x, weights = table(32)[0].reshape(16, 2, 4), np.tile([2.0, 0.0], (16, 1))
+    network, ends = keras.Sequential([keras.Input((2, 4)), layers.Dense(3)]), []
+    model, start = fisher_model(network, rehearsal="rows", seed=0), network.get_weights()
+    for placeholder in (1, 2):
+        model.reset()
+        network.set_weights(start)
+        y = np.tile([0, placeholder], (16, 1))
+        model.fit_fragments([(x, y, weights)] * 2, 2, verbose=0)
+        ends.append(flat(network.get_weights()))
+    np.testing.assert_allclose(*ends, atol=1e-6)
+
+
+def test_ordered_inputs_and_mixed_dtypes_keep_their_values_in_a_saved_store():
+    inputs = OrderedDict((name, keras.Input((1,), name=name)) for name in ("weight", "age"))
+    network = keras.Model(inputs, layers.Dense(1)(layers.Concatenate()(list(inputs.values()))))
+    model = fisher_model(
+        network, keras.losses.BinaryFocalCrossentropy(from_logits=True), rehearsal="moments"
+    )
+    for weight, label in ((70, 0), (70.5, 1)):
+        x = OrderedDict(weight=np.full((9, 1), weight), age=np.full((9, 1), 30))
+        model.consolidate(x, np.full(9, label))
+    model.remember(Memory.from_state(model.memory().to_state()))
+    x, classes = model.draw(8)
+    np.testing.assert_array_equal(x["weight"][:, 0], 70 + classes / 2)
+    assert (set(x["age"].ravel()), set(classes)) == ({30}, {0, 1})

@@ -24,7 +24,9 @@ def _one_component_for_a_class(monkeypatch):
 def kept(x, y, weights=None, kind=Moments, size=None, classes=3, batch=64, seed=0):
     loss = SPARSE if classes else keras.losses.MeanSquaredError()
     output = SimpleNamespace(shape=(None, classes or 1))
-    sample = Sample(lambda y: [LossTerm(loss, 1, y, output, None)], np.random.default_rng(seed))
+    sample = Sample(
+        lambda y, w: [LossTerm(loss, 1, y, output, w)], np.random.default_rng(seed), 999
+    )
     parts = [slice(start, start + batch) for start in range(0, len(x), batch)]
     x = x.astype("float32") if x.dtype == float else x
     list(sample.watch((x[p], y[p], None if weights is None else weights[p]) for p in parts))
@@ -94,8 +96,8 @@ def test_draws_have_the_moments_and_are_not_copies_of_rows():
 
 
 def test_inputs_that_are_mostly_zero_keep_their_mean():
-    x = np.maximum(np.random.default_rng(0).normal(-0.8, 1, (2000, 4)), 0)
-    drawn = kept(x, np.zeros(2000, int)).draw(8000, np.random.default_rng(0)).inputs[0]
+    x = np.maximum(np.random.default_rng(0).normal(-0.8, 1, (999, 4)), 0)
+    drawn = kept(x, np.zeros(999, int)).draw(8000, np.random.default_rng(0)).inputs[0]
     np.testing.assert_allclose(drawn.mean(0), x.mean(0), rtol=0.1)
     assert drawn.min() == 0
 
@@ -107,7 +109,8 @@ def test_no_component_describes_fewer_than_five_rows_or_spans_its_rows():
         (-1, 10, 2),
         (0, 20, 5),
     ]
-    assert kept(x[:24], np.repeat([0, 1], [20, 4])).weight == 20
+    with pytest.warns(UserWarning, match="class 1 in this fragment"):
+        assert kept(x[:24], np.repeat([0, 1], [20, 4])).weight == 20
     with pytest.raises(CannotKeepError, match="fewer than 5 rows"):
         kept(x[:4], np.zeros(4, int))
 

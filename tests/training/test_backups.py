@@ -197,6 +197,52 @@ def test_digests_ignore_names_and_see_wiring_and_code():
     assert digest(lambda y, p: 2 * (y - p)) != digest(lambda y, p: 3 * (y - p))
     assert digest(keras.optimizers.SGD()) == digest(keras.optimizers.SGD())
 
+    class Focal(keras.losses.Loss):
+        def __init__(self, gamma):
+            super().__init__()
+            self.gamma = gamma
+
+    for make in (
+        Focal,
+        lambda n: (lambda weights: lambda y, p: weights * p)([1, n]),
+        lambda n: layers.Lambda(lambda x, n=n: x + n),
+        lambda n: layers.Activation(["relu", "relu6"][n]),
+    ):
+        assert digest(make(0)) == digest(make(0)) != digest(make(1))
+
+
+def test_a_pydataset_that_shuffles_and_drops_rows_is_known_again(fresh, tmp_path):
+    class Shuffling(keras.utils.PyDataset):
+        order = np.arange(65)
+
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            return tuple(part[self.order[32 * index :][:32]] for part in FRAGMENTS[2])
+
+        def on_epoch_end(self):
+            self.order = np.roll(self.order, 9)
+
+    for _ in range(2):
+        model = fresh()
+        model.fit_fragments([Shuffling()], backup_dir=tmp_path, verbose=0)
+        assert model.contents().fragments == 1
+
+
+def test_datasets_count_once_after_ctrl_c_with_no_backup(fresh):
+    def datasets(count):
+        for fragment in FRAGMENTS[:count]:
+            yield tf.data.Dataset.from_tensor_slices(fragment).batch(32)
+        if count < 3:
+            raise KeyboardInterrupt
+
+    model = fresh()
+    with pytest.raises(KeyboardInterrupt):
+        model.fit_fragments(datasets(2), verbose=0)
+    model.fit_fragments(datasets(3), verbose=0)
+    assert model.contents().rows == 64 + 27 + 65
+
 
 @pytest.mark.parametrize("pipeline", ["plain", "shuffled", "augmented", "endless"])
 def test_a_stream_is_known_again_and_other_labels_are_not(fresh, tmp_path, pipeline):

@@ -42,6 +42,7 @@ def test_what_a_callback_did_to_the_rate_is_undone():
         (schedules.CosineDecay(0.01, 6), True),
         (schedules.PolynomialDecay(0.01, 6, 0.001), True),
         (schedules.ExponentialDecay(0.01, 1, 0.1), True),
+        (schedules.CosineDecay(0.01, 7), True),
         (schedules.CosineDecay(0.01, 12), False),
         (schedules.CosineDecayRestarts(0.01, 6), False),
     ],
@@ -52,7 +53,7 @@ def test_a_schedule_that_has_run_out_is_named(schedule, is_spent):
     model.optimizer.iterations.assign(6)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        model.fit_fragments(FRAGMENTS[:1], 0, verbose=0)
+        model.fit_fragments(FRAGMENTS[:1], 3, verbose=0)
     said = [str(each.message) for each in caught if "restart_optimizer" in str(each.message)]
     assert [type(schedule).__name__ in text for text in said] == [True] * is_spent
 
@@ -93,3 +94,25 @@ def test_checkpoints_end_with_the_fragments_fisher_and_logs_keep_every_epoch(tmp
     np.testing.assert_array_equal(flat(best.network.get_weights()), flat(first_epochs[1]))
     best.load_weights(tmp_path / "last.weights.h5")
     assert penalty_after(best, MOVE) == penalty_after(model, MOVE)
+
+
+def test_the_rate_is_undone_when_the_best_checkpoint_is_not_the_last_epoch(tmp_path):
+    model = fisher_model(optimizer=Adam(0.02))
+    callbacks = [
+        LearningRateScheduler(lambda _, rate: rate / 2),
+        ModelCheckpoint(tmp_path / "best.keras", "learning_rate", save_best_only=True, mode="max"),
+    ]
+    model.fit_fragments(FRAGMENTS, 2, callbacks=callbacks, verbose=0)
+    for each in (model, keras.saving.load_model(tmp_path / "best.keras")):
+        assert float(each.optimizer.learning_rate) == pytest.approx(0.02)
+
+
+def test_a_schedule_of_the_users_is_restarted_and_copied():
+    class WarmUp(schedules.LearningRateSchedule):
+        def __call__(self, step):
+            return 0.01 * keras.ops.cast(step, "float32")
+
+    model = fisher_model(optimizer=keras.optimizers.LossScaleOptimizer(Adam(WarmUp())))
+    model.fit_fragments(FRAGMENTS, restart_optimizer=True, verbose=0)
+    assert float(model.optimizer.learning_rate) == pytest.approx(0.02)
+    assert float(model.copy().optimizer.learning_rate) == 0

@@ -1,8 +1,11 @@
 """The penalty never makes training unstable, and training that diverges anyway is undone."""
 
+import contextlib
+
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers
 from keras.optimizers import SGD, Adam
 
@@ -123,3 +126,21 @@ def test_a_high_strength_holds_a_normalized_network(name):
     before = accuracy(model, *first)
     model.fit_fragments([second], 5, verbose=0)
     assert accuracy(model, *first) > before - 0.01 > 0.9
+
+
+@pytest.mark.parametrize("scale", [10, 100])
+def test_a_site_in_other_units_does_not_ruin_the_model_in_silence(scale):
+    keras.utils.set_random_seed(0)
+    network = keras.Sequential([keras.Input((4,)), layers.Dense(8, "relu"), layers.Dense(2)])
+    model, (x, y) = fisher_model(network, optimizer=SGD(0.1), seed=0), separable(640, 1)
+    model.fit_fragments([separable(640)], 10, verbose=0)
+    with contextlib.suppress(ValueError):
+        model.fit_fragments([(scale * (x + 3), y)], 3, verbose=0)
+    assert accuracy(model, *separable(640)) > 0.9
+
+
+def test_rare_large_targets_are_not_taken_for_divergence():
+    x, y = table(320)[0], np.where(np.arange(320) % 100 == 7, 5000.0, 0)
+    model = fisher_model(mlp(1), "mse")
+    stream = tf.data.Dataset.from_tensor_slices((x[8:], y[8:])).batch(32)
+    assert len(model.fit_fragments([(x, y), stream], 2, verbose=0)) == 2

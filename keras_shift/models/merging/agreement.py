@@ -10,13 +10,12 @@ import tensorflow as tf
 from ...aliases import Key
 from ...fisher.structures.block import Block, Vectors
 from ...fisher.weights import Weights
-from ...layers.channel_statistics import Moments, blend
 from .sites import Site
 
 # The pull towards the average, as a share of the mean curvature. The quadratics of a network with
 # one layer can be trusted much further.
 _RIDGE, _LINEAR_RIDGE = 1e-2, 1e-7
-_MOST_STEPS, _TOLERANCE = 100, 1e-6
+_MOST_STEPS = 100
 
 
 def agreed_weights(
@@ -52,6 +51,7 @@ def _agreed_block(
     parts = [*sites, *filter(None, [base])]
     blocks = [part.memory.posterior.blocks[index].map(tf.constant) for part in parts]
     total = reduce(lambda a, b: a + b, blocks).map(np.asarray)
+    tolerance = ridge / 10  # far finer than what the ridge itself changes
     ridge *= float(total.diagonal().mean())
     if not ridge > 0:
         return {}
@@ -71,6 +71,7 @@ def _agreed_block(
         lambda v: tf.add_n([times(block, v) for block in blocks]) + ridge * v,
         tf.add_n(pulls),
         lambda v: total.joined(total.softened(spectrum, total.split(v), 1 / ridge)) / ridge,
+        tolerance,
     )
     return {key: average[key] + part.numpy() for key, part in total.split(move).items()}
 
@@ -79,6 +80,7 @@ def _conjugate_gradients(
     times: Callable[[tf.Tensor], tf.Tensor],
     target: tf.Tensor,
     precondition: Callable[[tf.Tensor], tf.Tensor],
+    tolerance: float,
 ) -> tf.Tensor:
     """The `x` with `times(x) = target`."""
 
@@ -90,7 +92,7 @@ def _conjugate_gradients(
     size = first = dot(residual, direction)
     for _ in range(_MOST_STEPS):
         product = times(direction)
-        if not (size > _TOLERANCE**2 * first and (curvature := dot(direction, product)) > 0):
+        if not (size > tolerance**2 * first and (curvature := dot(direction, product)) > 0):
             break
         x, residual = x + size / curvature * direction, residual - size / curvature * product
         preconditioned = precondition(residual)
@@ -103,14 +105,16 @@ def _pooled_statistics(sites: Sequence[Site], base: Site | None) -> dict[Key, np
     """The moments of all the sites' rows together, so with the variance between the sites."""
     weights = Weights(sites[0].model.network)
     pooled: dict[Key, np.ndarray] = {}
-    # A site's statistics already count the base's rows, which must be left in only once.
     inherited = base.memory.posterior.rows if base else 0
+    parts = [(site, site.memory.posterior.rows + site.pull * inherited) for site in sites]
+    if base is not None:  # each site's statistics count the base's rows, which are due only once
+        parts.append((base, inherited * (1 - sum(site.pull for site in sites))))
+    rows = [count for _, count in parts]
     for layer in weights.normalizations:
         keys = weights.keys((layer.moving_mean, layer.moving_variance))
-        moments, seen = Moments(0, 0), 0.0
-        for site in sites:
-            rows = site.memory.posterior.rows + inherited / len(sites)
-            seen += rows
-            moments = blend(moments, Moments(*(site.weights[key] for key in keys)), rows / seen)
-        pooled |= dict(zip(keys, moments, strict=True))
+        means, variances = (np.array([part.weights[key] for part, _ in parts]) for key in keys)
+        mean = np.average(means, 0, rows)
+        variance = np.average(variances + np.square(means - mean), 0, rows)
+        variance = np.maximum(variance, variances.min(0))
+        pooled |= {k: v.astype(means.dtype) for k, v in zip(keys, (mean, variance), strict=True)}
     return pooled

@@ -20,12 +20,7 @@ from ..fisher_model import FisherModel
 from ..memory import Memory
 from .sites import Site
 
-_DRAWS, _BATCH_SIZE, _STEPS, _RATE = (
-    20_000,
-    64,
-    1000,
-    2e-3,
-)
+_DRAWS, _BATCH_SIZE, _STEPS, _RATE = 20_000, 64, 1000, 2e-3
 _STAGES = 10  # of the progress bar
 
 
@@ -68,11 +63,9 @@ def distilled(
         return {"loss": loss}
 
     run = CompiledLoop(student, step).bind(ArrayData(data[0], data[1], None), _BATCH_SIZE)
+    count = len(data[0][0])
     order = np.concatenate(
-        [
-            rng.permutation(len(data[0][0]))
-            for _ in range(-(-_STEPS * _BATCH_SIZE // len(data[0][0])))
-        ]
+        [rng.permutation(count) for _ in range(_STEPS * _BATCH_SIZE // count + 1)]
     )
     for rows in np.split(order[: _STEPS * _BATCH_SIZE], _STAGES):
         loss = run(rows[None])["loss"][0]

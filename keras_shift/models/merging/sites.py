@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import keras
 import numpy as np
 
 from ...aliases import Key
@@ -79,6 +80,12 @@ def _require_a_lesson(site: Site) -> None:
             f"{site.name} has no Fisher, so nothing tells which of its weights matter. Train it "
             "with `fit_fragments`, or call `consolidate` after `fit`."
         )
+    if len(site.memory.marks) < posterior.fragments:
+        warnings.warn(
+            f"{site.name} was saved in format 1, which does not tell its fragments apart. If it "
+            "shares any with another of the models, they will count twice.",
+            stacklevel=4,
+        )
     if not site.model.compiled:
         raise ValueError(f"{site.name} is not compiled. Load it with `compile=True`, the default.")
     if not all(np.allclose(site.weights[k], v, atol=1e-6) for k, v in posterior.anchor.items()):
@@ -119,17 +126,28 @@ def _require_alike(site: Site, first: Site) -> None:
             "will favour it. Give every site the same `rehearsal`.",
             stacklevel=4,
         )
-    covered = site.memory.posterior.anchor
-    for key, weight in site.weights.items():
-        if (
-            key not in covered
-            and ".lora_" not in key
-            and not np.allclose(weight, first.weights[key])
-        ):
+    others = Weights(first.model.network).variables
+    for key, weight in _frozen(site).items():
+        if not np.allclose(weight.numpy(), others[key].numpy()):
             raise ValueError(
                 f"{site.name} and {first.name} differ in the frozen weight {key}, so they did not "
                 "start from the same weights. Send one model to every site."
             )
+
+
+def _frozen(site: Site) -> dict[Key, keras.Variable]:
+    """The weights that training has left as they were."""
+    network, kinds = (
+        site.model.network,
+        (keras.layers.BatchNormalization, keras.layers.SpectralNormalization),
+    )
+    layers = [layer for layer in internals.all_layers(network) if isinstance(layer, kinds)]
+    moving = {id(w) for layer in layers if layer.trainable for w in internals.own_weights(layer)}
+    return {
+        key: weight
+        for key, weight in Weights(network).variables.items()
+        if not (weight.trainable or key in site.memory.posterior.anchor or id(weight) in moving)
+    }
 
 
 def _without(site: Site, base: Site) -> Site:
