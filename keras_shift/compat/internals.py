@@ -176,10 +176,6 @@ def fresh_optimizer(optimizer: keras.Optimizer) -> keras.Optimizer:
     return type(optimizer)(fresh, optimizer.initial_scale, optimizer.dynamic_growth_steps)
 
 
-def function_of(layer: keras.layers.Lambda) -> Any:
-    return layer._function
-
-
 def updated_by(optimizer: keras.Optimizer) -> list[keras.Variable]:
     """The weights that `optimizer` was built for."""
     return list(optimizer._trainable_variables)

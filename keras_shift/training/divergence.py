@@ -1,6 +1,7 @@
 """Noticing training that has run away, though every number is still finite."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -20,6 +21,8 @@ from .fit_data import ArrayData, FitData, packed, spec_of
 # Rises of the loss, as multiples of where it began. A first fragment has no earlier one to ruin,
 # and a deep network's first steps may well overshoot, so it is allowed more.
 _MOST_RISE, _MOST_FIRST_RISE, _MOST_PEAK = 10, 100, 1000
+_MOST_SWING = 3  # of an epoch's loss over an earlier one's
+_SLIGHT = 0.1  # of the loss of a guess
 _ROWS = 1024  # on which a suspicion is checked
 _LARGE_INPUT = 1e4
 
@@ -61,10 +64,11 @@ class DivergenceCheck:
         epochs, harm = history.history.get("loss", [0]), earlier_loss()
         example = fragment.example(batch_size)
         unit = self._unit([fragment.arrays if isinstance(fragment, ArrayData) else example])
+        loss = self._loss(example, False)
         if (
-            self._loss(example, False) + harm <= most * unit
-            and harm <= unit
+            loss + harm <= most * unit
             and max(epochs) <= _MOST_PEAK * unit
+            and (harm <= _SLIGHT * unit or loss < self._loss(_mismatched(example), False) / 2)
         ):
             return history
 
@@ -75,16 +79,25 @@ class DivergenceCheck:
         with self._at(start):
             before = abs(self._mean_loss(batches)) + earlier_loss()
         usual = max(before, unit)
-        # Weights that blew up can also end in a dead network, whose loss is that of a guess.
-        blew_up = max(epochs) > _MOST_PEAK * max(usual, min(epochs))
-        is_dead = (blew_up or harm > unit) and after > max(
-            0.9 * self._mean_loss([_mismatched(batch) for batch in batches]), 0.1 * unit
+        # Weights that blew up can also end in a dead network, which ignores its inputs.
+        is_guess = after > max(
+            0.9 * self._mean_loss(list(map(_mismatched, batches))), _SLIGHT * unit
         )
-        if is_dead or not after + harm <= most * usual:
+        blew_up = max(epochs) > _MOST_PEAK * max(usual, min(epochs))
+        swung = any(np.array(epochs) > _MOST_SWING * np.minimum.accumulate(epochs))
+        ruined = harm > unit and (swung or after + harm > before)
+        if not after + harm <= most * usual or (is_guess and (blew_up or ruined)):
             raise DivergenceError(
-                f"Training diverged: the loss went from {before:.3g} to {after + harm:.3g}, no "
-                "better than a guess, so the model was put back as it was. Scale the inputs alike "
-                "in every fragment, or lower the learning rate."
+                f"Training diverged: the loss went from {before:.3g} to {after + harm:.3g}, so the "
+                "model was put back as it was. Scale the inputs alike in every fragment, or lower "
+                "the learning rate."
+            )
+        if is_guess and harm > _SLIGHT * unit:
+            warnings.warn(
+                "The model ended no better than a guess on this fragment, and has lost much of "
+                "what the earlier ones taught. Check that its inputs are scaled, and its labels "
+                "numbered, as theirs were; if so, lower the learning rate.",
+                stacklevel=2,
             )
         return history
 

@@ -70,7 +70,7 @@ def _described(value: Any, names: Mapping[str, int], depth: int = 0) -> Any:
     except (AttributeError, NotImplementedError, TypeError, ValueError):
         config = None
     if isinstance(value, keras.layers.Lambda):
-        config = [config, internals.function_of(value)]
+        config = [config, value.function]
     elif not _is_stock(type(value)):  # a config of the user's may leave arguments out
         own = getattr(value, "__dict__", {}).items()
         config = [config, {k: v for k, v in own if not k.startswith("_") and _is_plain(v)}]

@@ -125,4 +125,3 @@ def test_the_optimizer_and_the_metrics_are_taken_apart():
     fresh = internals.fresh_optimizer(model.optimizer)
     assert (fresh.built, internals.schedule_of(fresh)) == (False, schedule)
     assert internals.optimizer_config(model.optimizer)["class"] is keras.optimizers.SGD
-    assert internals.function_of(layers.Lambda(abs)) is abs

@@ -1,7 +1,5 @@
 """The penalty never makes training unstable, and training that diverges anyway is undone."""
 
-import contextlib
-
 import keras
 import numpy as np
 import pytest
@@ -128,13 +126,14 @@ def test_a_high_strength_holds_a_normalized_network(name):
     assert accuracy(model, *first) > before - 0.01 > 0.9
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("scale", [10, 100])
 def test_a_site_in_other_units_does_not_ruin_the_model_in_silence(scale):
     keras.utils.set_random_seed(0)
     network = keras.Sequential([keras.Input((4,)), layers.Dense(8, "relu"), layers.Dense(2)])
     model, (x, y) = fisher_model(network, optimizer=SGD(0.1), seed=0), separable(640, 1)
     model.fit_fragments([separable(640)], 10, verbose=0)
-    with contextlib.suppress(ValueError):
+    with pytest.raises((ValueError, UserWarning), match="lower the learning rate"):
         model.fit_fragments([(scale * (x + 3), y)], 3, verbose=0)
     assert accuracy(model, *separable(640)) > 0.9
 
