@@ -11,19 +11,24 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from . import terminal
-from .commands import compare, describe, report, run
+from .commands import compare, describe, evaluate, export, init, merge, predict, report, run, train
 from .errors import InputError, NeedsNewProcessError
 from .text import printable
 
-COMMANDS = {"describe": describe, "compare": compare, "run": run, "report": report}
+COMMANDS = {
+    command.__name__.rpartition(".")[2]: command
+    for command in (describe, compare, init, train, merge, predict, evaluate, export, run, report)
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Return 0 on success, 1 if a run failed, and 2 for bad arguments or input."""
+    command = None
     try:
         arguments = _parser().parse_args(argv)
+        command = COMMANDS[arguments.command]
         with terminal.plain_warnings():
-            return COMMANDS[arguments.command].run(arguments)
+            return command.run(arguments)
     except InputError as error:
         terminal.note(f"keras-shift: error: {error}")
         return 2
@@ -33,7 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         terminal.note(f"keras-shift: error: {error}")
         return 1
     except KeyboardInterrupt:
-        terminal.note("Stopped. Finished runs are kept, and the same command resumes.")
+        resumes = "Stopped. Finished runs are kept, and the same command resumes."
+        terminal.note(getattr(command, "STOPPED", resumes))
         return 130
     except NeedsNewProcessError:
         terminal.note("Going on in a new process, to free the code that XLA has compiled.")
@@ -60,7 +66,7 @@ class _Version(argparse.Action):
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="keras-shift",
-        description="Find out whether your data shifts, and which way of training copes with it.",
+        description="Find out whether your data shifts, and train a model that copes with it.",
         epilog="Try `keras-shift compare`, which needs no data of your own.",
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")

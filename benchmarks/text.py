@@ -1,11 +1,15 @@
 """Words and numbers for people."""
 
-import difflib
+import re
 from collections.abc import Iterable, Sequence
 
 from .shared import text as _library
 
 counted, printable = _library.counted, _library.printable
+
+_NUMBER_OR_SIGN = re.compile(r"[-+]?(\d*[.,]?\d+([eE][-+]?\d+)?)?")
+# Where the list separator is a semicolon, a spreadsheet starts a new cell after each.
+_FORMULA = re.compile(r'(^|;)([ "]*[-+=@])')
 
 
 def shortened(text: str, width: int) -> str:
@@ -16,15 +20,21 @@ def shortened(text: str, width: int) -> str:
     return f"{text[:head]}…{text[head + 1 - width :]}"
 
 
-def listed(items: Sequence[str]) -> str:
+def listed(items: Sequence[str], conjunction: str = "and") -> str:
     """`a`, `a and b`, `a, b and c`."""
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    return f" {conjunction} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A question to append to an error, if a known name is near `name`."""
-    near = difflib.get_close_matches(name.lower(), list(known), n=1)
-    return f" Did you mean {near[0]}?" if near else ""
+    """A question to append to an error, if one of our own names is near `name`."""
+    return _library.suggestion(name, known, shown=str)
+
+
+def for_spreadsheets(text: str) -> str:
+    """Keep a spreadsheet from running text as a formula, by starting it with an apostrophe."""
+    if _NUMBER_OR_SIGN.fullmatch(text):
+        return text
+    return _FORMULA.sub(r"\1'\2", printable(text))
 
 
 def p_value(p: float) -> str:

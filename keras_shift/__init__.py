@@ -14,6 +14,7 @@ from .models.diw_model import DIWModel
 from .models.fisher_model import FisherModel
 from .models.merging import merge
 from .models.widening import add_classes
+from .tabular import TabularModel
 
 if TYPE_CHECKING:
     from . import data, diagnostics, networks, weighting
@@ -24,6 +25,7 @@ __all__ = [
     "DIWModel",
     "DistributedModel",
     "FisherModel",
+    "TabularModel",
     "add_classes",
     "calibrate",
     "data",

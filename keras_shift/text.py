@@ -2,7 +2,7 @@
 
 import difflib
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 
 def printable(text: str) -> str:
@@ -40,8 +40,8 @@ def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
+def suggestion(name: str, known: Iterable[str], shown: Callable[[str], str] = quote) -> str:
     """' Did you mean ...?' when a known name is near `name`, and otherwise nothing."""
     spellings = {other.casefold(): other for other in known}
     near = difflib.get_close_matches(name.casefold(), spellings, n=1)
-    return f" Did you mean {quote(spellings[near[0]])}?" if near else ""
+    return f" Did you mean {shown(spellings[near[0]])}?" if near else ""

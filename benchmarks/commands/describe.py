@@ -1,13 +1,18 @@
-"""Show how a dataset is read and, with --by or --split, whether its fragments differ."""
+"""Show how a dataset is read and, with --by or --split, whether its fragments differ.
+
+Given a .keras file, show what the model holds, and what it reveals about its data.
+"""
 
 import argparse
 import json
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from .. import terminal
 from ..errors import InputError, users_input
+from ..handover import description, model_file
 from ..report.blocks import Block, Paragraph, Section, Table
 from ..text import counted
 from . import options
@@ -16,7 +21,7 @@ _MOST_LINES = 30
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help=options.DATA_HELP)
+    parser.add_argument("data", metavar="DATA", help=f"{options.DATA_HELP}; or a model")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument(
         "--heat-map", type=Path, metavar="PNG", help="draw the divergences between the fragments"
@@ -26,6 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.data.lower().endswith(".keras"):
+        return _describe_model(Path(arguments.data), arguments)
     source = options.load(arguments.data, arguments)
 
     from ..comparison import shift
@@ -50,6 +57,15 @@ def run(arguments: argparse.Namespace) -> int:
         print(json.dumps(summary, indent=2, allow_nan=False))
     else:
         terminal.show(sections, everything=True)
+    return 0
+
+
+def _describe_model(path: Path, arguments: argparse.Namespace) -> int:
+    summary = description.summary(model_file.opened(path, model_file.set_up(arguments), arguments))
+    if arguments.json:
+        terminal.write(json.dumps(summary, indent=2, allow_nan=False) + "\n", sys.stdout)
+    else:
+        terminal.show([Section(str(path), list(description.blocks(summary)))], everything=True)
     return 0
 
 

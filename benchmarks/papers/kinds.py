@@ -23,6 +23,7 @@ KINDS = {
     "foldwise": ".fragments.foldwise",
     "ranking": ".fragments.ranking",
     "forgetting": ".forgetting.kind",
+    "hospitals": ".hospitals",
     "verdicts": ".verdicts",
     "weighting": ".weighting",
     "shift": "..comparison.shift",

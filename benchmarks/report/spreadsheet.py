@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..records import Record
-from ..text import printable
+from ..text import for_spreadsheets
 from .blocks import Reporters
 
 _FIRST = ("dataset", "method", "seed", "metric", "score", "accuracy", "status")
@@ -45,13 +45,6 @@ def _row(record: Record, kinds: Reporters) -> dict[str, Any] | None:
 
 
 def _cell(value: Any) -> Any:
-    """Keep a spreadsheet from running text as a formula, by starting it with an apostrophe."""
     if isinstance(value, list | dict):
         value = json.dumps(value)
-    if not isinstance(value, str):
-        return value
-    # Where the list separator is a semicolon, a spreadsheet starts a new cell after each.
-    return ";".join(
-        f"'{part}" if part.lstrip(' "').startswith(("=", "+", "-", "@")) else part
-        for part in printable(value).split(";")
-    )
+    return for_spreadsheets(value) if isinstance(value, str) else value

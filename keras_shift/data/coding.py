@@ -12,6 +12,7 @@ from .scaler import Scaler
 
 _FORMAT_VERSION = 1
 _VALUES_AT_ONCE = 2**22
+FEW_ROWS = 30
 _SCALER_ROWS = 2_000  # of images or sequences, which have many values each
 
 
@@ -102,6 +103,9 @@ class Coding:
             scaler = Scaler(log=False).fit(sample)
         else:
             scaler = Scaler().fit(x)
+            if len(x) < FEW_ROWS:  # their spread can be tiny by chance
+                floor = np.where(scaler.log_, 0, np.abs(scaler.mean_) / len(x))
+                scaler.scale_ = np.maximum(scaler.scale_, floor)
             fields["unknown"] = _tame_flat_columns(scaler, x, columns)
         if y is not None and not fields.get("class_names"):
             fields["target_mean"], fields["target_scale"] = _target_scaling(y)

@@ -7,21 +7,36 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..text import printable
+from .cells.categories import canonical
 from .coding import Coding
 from .errors import DataWarning
 from .options import Options
 from .recoding import Recoder
 from .sources import Source, name_of, read_tables
-from .table import Table
+from .table import Table, fold
 
 _VALUES = 2**24  # in a part's `x`, which can be far wider than the file
 
 
 class Part(NamedTuple):
-    """Some consecutive rows: their unscaled inputs, and each kept column as the file spells it."""
+    """Some consecutive rows.
+
+    Attributes:
+        x: Their unscaled inputs.
+        kept: Each column that was asked for, as the file spells it.
+        groups: Each row's value in the `by` column, or an empty string without one.
+    """
 
     x: np.ndarray
     kept: dict[str, list[str]]
+    groups: list[str]
+
+    @classmethod
+    def joined(cls, parts: Sequence["Part"]) -> "Part":
+        """All the rows in one part."""
+        kept = {name: [cell for p in parts for cell in p.kept[name]] for name in parts[0].kept}
+        groups = [group for part in parts for group in part.groups]
+        return cls(np.concatenate([part.x for part in parts]), kept, groups)
 
 
 def read_parts(
@@ -39,13 +54,20 @@ def read_parts(
         rows = whole.own or whole.rows
         for start in range(0, rows, most):
             table = whole.part(start, min(start + most, rows))
-            as_written = _as_written(table, keep)
-            yield Part(recoder.inputs(table)[0], as_written)
+            found = [table.find(name, "--keep") for name in keep]
+            kept = {cells.name: cells.as_text() for cells in found}
+            groups = _groups(table, options)
+            yield Part(recoder.inputs(table)[0], kept, groups)
         notes |= dict.fromkeys(whole.notes)
     for note in [*notes, *recoder.notes()]:
         warnings.warn(printable(f"{name_of(source)}: {note}"), DataWarning, stacklevel=2)
 
 
-def _as_written(table: Table, names: Sequence[str]) -> dict[str, list[str]]:
-    found = [table.find(name, "--keep or --by") for name in names]
-    return {cells.name: cells.as_text() for cells in found}
+def _groups(table: Table, options: Options) -> list[str]:
+    if options.by is None:
+        return [""] * table.rows
+    cells = table.find(options.by, "--by").as_text()
+    spelling = {cell: canonical(cell) for cell in set(cells)}
+    if not options.keep_case:
+        spelling = {cell: fold(name) for cell, name in spelling.items()}
+    return [spelling[cell] for cell in cells]

@@ -45,11 +45,17 @@ def is_empty(cells: Cells) -> bool:
     return not cells.written.any() and (cells.stored is None or bool(np.isnan(cells.stored).all()))
 
 
-def _marked(cells: Cells, markers: tuple[str, ...], known: tuple[str, ...]) -> Cells:
+def numbers_among(markers: tuple[str, ...]) -> list[float]:
+    """The markers of no value that are numbers, such as -999."""
     numbers = []
     for marker in markers:
         with contextlib.suppress(ValueError):
             numbers.append(float(marker))
+    return numbers
+
+
+def _marked(cells: Cells, markers: tuple[str, ...], known: tuple[str, ...]) -> Cells:
+    numbers = numbers_among(markers)
     text, stored = cells.text, cells.stored
     if stored is not None and numbers:
         same = np.isin(

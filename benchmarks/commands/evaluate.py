@@ -1,0 +1,47 @@
+"""Score a model on labelled data, overall and, with --by, for each group."""
+
+import argparse
+import json
+import sys
+
+from .. import terminal
+from ..comparison.metrics import METRICS
+from ..errors import users_input
+from ..handover import model_file, scores
+from ..report.blocks import Section
+from . import model_options, options
+
+STOPPED = model_options.STOPPED
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    model_options.add_model(parser)
+    parser.add_argument(
+        "--metric",
+        type=options.metric,
+        action="append",
+        metavar="NAME",
+        help=f"{', '.join(METRICS)} (repeatable; default: the usual ones for the task)",
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    model_options.add_data(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    hardware = model_file.set_up(arguments)
+    model = model_file.opened_trained(arguments.model, hardware, arguments)
+    metrics = scores.metrics_for(model, arguments.metric)
+    with users_input():
+        dataset = model.labelled(model_options.load(arguments, coding=model.coding))
+    if dataset.groups is None and (test := scores.own_test_set(dataset)):
+        terminal.note(f"{dataset.name} has a test set of its own, and that is what is scored.")
+        dataset = test
+    if lessons := model.lessons_in(dataset):
+        terminal.warn(f"the model learned from {lessons[0].name}, so these scores flatter it.")
+    measured = scores.measure(model, dataset, metrics)
+    if arguments.json:
+        terminal.write(json.dumps(measured, indent=2, allow_nan=False) + "\n", sys.stdout)
+    else:
+        title = f"{arguments.model} on {dataset.name}"
+        terminal.show([Section(title, [scores.table(measured, metrics)])], everything=True)
+    return 0

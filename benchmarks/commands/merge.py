@@ -1,0 +1,45 @@
+"""Merge models that sites trained at the same time, from one start, into one that knows all."""
+
+import argparse
+import contextlib
+import sys
+from pathlib import Path
+
+from .. import terminal
+from ..errors import InputError, users_input
+from ..handover import description, model_file
+from ..report.blocks import Paragraph, Section
+from . import model_options, options
+
+STOPPED = model_options.STOPPED
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("models", nargs="+", type=Path, metavar="MODEL", help="each site's model")
+    parser.add_argument(
+        "--base", type=Path, metavar="MODEL", help="the trained model that all sites went on from"
+    )
+    model_options.add_out(parser)
+    options.add_hardware(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    model_file.check_destination(arguments.out)
+    hardware = model_file.set_up(arguments)
+
+    import keras_shift as ks
+
+    models = [model_file.opened(path, hardware, arguments) for path in arguments.models]
+    base = arguments.base and model_file.opened(arguments.base, hardware, arguments)
+    for path, model in zip(arguments.models, models, strict=True):
+        if not model.contents().rows:
+            raise InputError(f"{path} has not learned from any data. Leave it out.")
+    terminal.note(f"Merging {len(models)} models…")
+    with users_input(), contextlib.redirect_stdout(sys.stderr):
+        merged = ks.merge(models, base=base, verbose=int(sys.stderr.isatty()))
+    model_file.save(merged, arguments.out, hardware)
+    summary = description.summary(merged)
+    opening = [Paragraph(description.purpose(summary)), Paragraph(description.history(summary))]
+    blocks = [*opening, *description.revelations(summary)]
+    terminal.show([Section(f"Wrote {arguments.out}", blocks)], everything=True)
+    return 0

@@ -1,0 +1,78 @@
+"""Write a model's prediction for every row of a file, in order, as CSV.
+
+The columns are those named in --keep, `prediction`, and `p_CLASS` for each class.
+"""
+
+import argparse
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .. import terminal
+from ..errors import InputError
+from ..handover import model_file, predictions
+from ..text import counted
+from . import model_options, options
+
+if TYPE_CHECKING:
+    from keras_shift import TabularModel
+
+STOPPED = model_options.STOPPED
+_SECONDS_BETWEEN_LINES = 5
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    model_options.add_model(parser)
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="FILE.csv", help="where to write"
+    )
+    parser.add_argument(
+        "--keep",
+        action="append",
+        default=[],
+        metavar="COL",
+        help="copy a column, such as an identifier, to the output (repeatable)",
+    )
+    model_options.add_data(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    model_file.check_destination(arguments.out, arguments.data, arguments.model)
+    hardware = model_file.set_up(arguments)
+    model = model_file.opened_trained(arguments.model, hardware, arguments)
+
+    import keras_shift as ks
+
+    parts = _counted(_answers(model, arguments))
+    try:
+        if hardware.is_chief:
+            rows = predictions.write(arguments.out, model.coding.class_names, parts)
+            terminal.say(f"Wrote {counted(rows, 'prediction')} to {arguments.out}.")
+        else:
+            for _ in parts:  # every worker takes its share of each batch
+                pass
+    except ks.data.DataError as error:
+        raise InputError(str(error)) from error
+    hardware.wait_for_all()
+    return 0
+
+
+def _answers(model: "TabularModel", arguments: argparse.Namespace) -> Iterator[predictions.Answers]:
+    from keras_shift.data.parts import read_parts
+
+    # Nothing else tells which picture a row belongs to.
+    keep = ["file"] * Path(arguments.data).is_dir() + arguments.keep
+    reading = options.reading(arguments)
+    for part in read_parts(arguments.data, model.coding, keep, **reading):
+        yield part.kept, model.answer(part.x)
+
+
+def _counted(parts: Iterator[predictions.Answers]) -> Iterator[predictions.Answers]:
+    rows, due = 0, time.monotonic() + _SECONDS_BETWEEN_LINES
+    for part in parts:
+        yield part
+        rows += len(part[1])
+        if time.monotonic() >= due:
+            terminal.note(f"{counted(rows, 'row')} so far…")
+            due = time.monotonic() + _SECONDS_BETWEEN_LINES

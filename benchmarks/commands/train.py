@@ -1,0 +1,140 @@
+"""Train a model on one site's data: a new one, or one from other sites, which it remembers.
+
+With --by, each group is learned in turn. --out may be the --from file: it is replaced only
+once the new model is complete.
+"""
+
+import argparse
+import contextlib
+import math
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .. import terminal
+from ..errors import InputError, users_input
+from ..handover import description, holdout, model_file, scores
+from ..hardware import Hardware
+from ..report.blocks import Block, Paragraph, Section
+from ..text import counted
+from . import model_options, options
+
+if TYPE_CHECKING:
+    from keras_shift import TabularModel
+    from keras_shift.data import Dataset
+
+STOPPED = model_options.STOPPED
+_SLOW = 500_000  # values in `x`, beyond which each epoch is shown
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--from", dest="start", type=Path, metavar="MODEL", help="the model to go on from"
+    )
+    model_options.add_out(parser)
+    model_options.add_new_model(parser)
+    group = parser.add_argument_group("training")
+    whole = options.at_least(1)
+    group.add_argument("--epochs", type=whole, metavar="N", help="(default: by size)")
+    group.add_argument("--batch-size", type=whole, metavar="N", help="(default: 32, images 64)")
+    group.add_argument(
+        "--learning-rate", type=options.positive, metavar="RATE", help="(default: the model's)"
+    )
+    group.add_argument(
+        "--strength",
+        type=_number_up_to(math.inf),
+        metavar="S",
+        help="of the penalty on forgetting; 0 for none (default: the model's, at first 1)",
+    )
+    group.add_argument(
+        "--holdout",
+        type=_number_up_to(0.5),
+        default=0.2,
+        metavar="SHARE",
+        help="the share of rows to score on, or 0 for no score (default: 0.2)",
+    )
+    model_options.add_data(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    model_file.check_destination(arguments.out)
+    if arguments.start and (arguments.network or arguments.classes):
+        raise InputError(
+            "--network and --classes are for a new model, so they cannot go with --from."
+        )
+    hardware = model_file.set_up(arguments)
+    start, dataset = _start(arguments, hardware)
+    rows = holdout.divide(dataset, arguments.holdout, arguments.seed or 0)
+    model = _trained(start, rows.training, arguments, is_trial=rows.is_trial)
+    blocks: list[Block] = []
+    if rows.test is not None:
+        metrics = scores.metrics_for(model)
+        who = "A trial run on the other rows" if rows.is_trial else "The model"
+        blocks.append(Paragraph(f"{who} scores this on held-out rows of {dataset.name}:"))
+        blocks.append(scores.table(scores.measure(model, rows.test, metrics), metrics))
+    elif arguments.holdout:
+        blocks.append(Paragraph(f"{dataset.name} has too few rows to hold any out for a score."))
+    if rows.is_trial:
+        model = _trained(start, dataset, arguments)
+    model_file.save(model, arguments.out, hardware)
+
+    summary = description.summary(model)
+    opening = [Paragraph(description.purpose(summary)), Paragraph(description.history(summary))]
+    known = start.coding.class_names
+    if new := model.coding.class_names[len(known) :]:
+        opening.append(Paragraph(f"It was widened by {counted(len(new), 'class', 'classes')}."))
+    blocks = [*opening, *blocks, *description.revelations(summary)]
+    terminal.show([Section(f"Wrote {arguments.out}", blocks)], everything=True)
+    return 0
+
+
+def _start(arguments: argparse.Namespace, hardware: Hardware) -> tuple["TabularModel", "Dataset"]:
+    """The model to go on from, and the data as it reads them."""
+    if arguments.start is None:
+        dataset = model_options.load(arguments)
+        model = model_file.started(dataset, hardware, arguments)
+    else:
+        model = model_file.opened(arguments.start, hardware, arguments)
+        dataset = model_options.load(arguments, coding=model.coding)
+        if arguments.rehearsal:
+            with users_input(), hardware.strategy.scope():
+                model = model.with_rehearsal(model_file.rehearsal(arguments.rehearsal))
+        if arguments.seed is not None:
+            model.seed = arguments.seed
+    with users_input():
+        if arguments.strength is not None:
+            model.strength = arguments.strength
+        return model, model.labelled(dataset)
+
+
+def _trained(
+    start: "TabularModel",
+    dataset: "Dataset",
+    arguments: argparse.Namespace,
+    *,
+    is_trial: bool = False,
+) -> "TabularModel":
+    what = "A trial run on" if is_trial else "Learning from"
+    terminal.note(f"{what} {counted(len(dataset.x), 'row')} of {dataset.name}…")
+    verbose = 0 if dataset.x.size <= _SLOW else 1 if sys.stderr.isatty() else 2
+    with (
+        users_input(dataset.name),
+        contextlib.redirect_stdout(sys.stderr),
+    ):
+        return start.trained_on(
+            dataset,
+            arguments.epochs,
+            arguments.batch_size,
+            learning_rate=arguments.learning_rate,
+            verbose=verbose,
+        )
+
+
+def _number_up_to(most: float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        if not 0 <= float(text) <= most:
+            raise ValueError(f"expected a number from 0 to {most:g}, received {text!r}")
+        return float(text)
+
+    return options.checked(parse)

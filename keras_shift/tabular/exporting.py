@@ -1,0 +1,100 @@
+"""The coding and the network as one SavedModel, from raw columns to predictions."""
+
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from ..data import Coding, Column
+from ..data.cells.cleaning import numbers_among
+from ..data.scaler import KNEE
+
+
+def input_names(coding: Coding) -> list[str]:
+    """The signature's name for each column: its own, in the letters that TensorFlow allows."""
+    names: list[str] = []
+    for column in coding.columns:
+        name = re.sub(r"^(?![A-Za-z])", "x", re.sub(r"[^A-Za-z0-9_]", "_", column.name))
+        while name.lower() in map(str.lower, names):
+            name += "_"
+        names.append(name)
+    return names or ["inputs"]
+
+
+def export(network: keras.Model, coding: Coding, from_logits: bool, path: Path) -> None:
+    """Writes the folder whole or not at all. Only an earlier SavedModel is replaced."""
+    is_taken = any(path.iterdir()) if path.is_dir() else path.exists()
+    if is_taken and not (path / "saved_model.pb").is_file():
+        raise FileExistsError(f"{path} exists and is no SavedModel. Name a new folder.")
+    names = input_names(coding)
+    kinds = [tf.float32 if c.categories is None else tf.string for c in coding.columns]
+    shape = (None,) if coding.columns else (None, *coding.shape)
+    specs = {
+        name: tf.TensorSpec(shape, kind, name)
+        for name, kind in zip(names, kinds or [tf.float32], strict=True)
+    }
+
+    def serve(inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        x = inputs[names[0]]
+        if coding.columns:
+            columns = zip(names, coding.columns, strict=True)
+            x = tf.concat([_features(inputs[name], c, coding) for name, c in columns], axis=1)
+        outputs = tf.cast(network(_scaled(x, coding), training=False), tf.float32)
+        return _decoded(outputs, coding, from_logits)
+
+    module = tf.Module()
+    module.weights = [variable.value for variable in network.variables]
+    module.serve = tf.function(serve, input_signature=[specs], autograph=False)
+    with tempfile.TemporaryDirectory(prefix=".", dir=path.absolute().parent) as scratch:
+        draft = Path(scratch, "new")
+        tf.saved_model.save(module, str(draft), signatures=module.serve)
+        if path.exists():
+            path.rename(Path(scratch, "old"))
+        draft.rename(path)
+
+
+def _features(values: tf.Tensor, column: Column, coding: Coding) -> tf.Tensor:
+    if column.categories is None:
+        markers = tf.constant(numbers_among(coding.missing), tf.float32)
+        is_missing = tf.reduce_any(values[:, None] == markers, axis=1)
+        return tf.where(is_missing, np.nan, values)[:, None]
+    categories = column.categories
+    keep_case = coding.keep_case or len({name.lower() for name in categories}) < len(categories)
+    known = _spelling(tf.constant(categories, tf.string), keep_case)
+    return tf.cast(_spelling(values, keep_case)[:, None] == known, tf.float32)
+
+
+def _spelling(text: tf.Tensor, keep_case: bool) -> tf.Tensor:
+    """Text without stray spaces or, unless it counts, letter case. 1.0 is 1."""
+    text = tf.strings.strip(tf.strings.regex_replace(text, r"[\s\pZ]+", " "))
+    text = tf.strings.regex_replace(text, r"^(-?\d+)[.,]00?$", r"\1")
+    return text if keep_case else tf.strings.lower(text, "utf-8")
+
+
+def _scaled(x: tf.Tensor, coding: Coding) -> tf.Tensor:
+    """`Scaler.transform`, in TensorFlow's operations."""
+    scaler, x = coding.scaler, tf.cast(x, tf.float64)
+    x = tf.where(scaler.log_, tf.sign(x) * tf.math.log1p(tf.abs(x)), x)
+    z = (x - scaler.mean_) / scaler.scale_
+    z = tf.where(tf.math.is_finite(z), z, tf.zeros_like(z))
+    beyond = tf.nn.relu(tf.abs(z) - KNEE)
+    drawn_in = tf.sign(z) * (KNEE + tf.math.log1p(beyond))
+    return tf.cast(tf.where(beyond > 0, drawn_in, z), tf.float32)
+
+
+def _decoded(outputs: tf.Tensor, coding: Coding, from_logits: bool) -> dict[str, Any]:
+    if not coding.class_names:
+        values = tf.cast(outputs[:, 0], tf.float64)
+        return {"prediction": values * coding.target_scale + coding.target_mean}
+    named = outputs[:, : len(coding.class_names)]
+    probabilities = tf.nn.softmax(named if from_logits else tf.math.log(named + 1e-30))
+    classes = tf.constant(coding.class_names)
+    return {
+        "prediction": tf.gather(classes, tf.argmax(probabilities, axis=1)),
+        "probabilities": probabilities,
+        "classes": tf.broadcast_to(classes, tf.shape(probabilities)),
+    }

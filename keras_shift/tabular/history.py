@@ -1,0 +1,37 @@
+"""What a model has learned from."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..data import Dataset, Fragment, fragment
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """One fragment that a model was trained on.
+
+    Attributes:
+        name: The file's, with the group's if it had groups.
+        rows: Their number.
+        digest: Tells whether two lessons were the same rows.
+    """
+
+    name: str
+    rows: int
+    digest: str
+
+    def __post_init__(self) -> None:
+        if tuple(map(type, (self.name, self.rows, self.digest))) != (str, int, str):
+            raise ValueError("The list of what the model learned from is damaged.")
+
+
+def lessons_of(dataset: Dataset) -> Iterator[tuple[Lesson, Fragment]]:
+    """Each of the dataset's groups, or the whole of it if it has none."""
+    for part in fragment(dataset, "order" if dataset.groups is None else "column", 1):
+        digest = hashlib.sha256(np.ascontiguousarray(part.x).data)
+        digest.update(np.ascontiguousarray(part.y).data)
+        name = dataset.name if dataset.groups is None else f"{part.name} in {dataset.name}"
+        yield Lesson(name, len(part.x), digest.hexdigest()[:12]), part

@@ -1,0 +1,306 @@
+"""A `FisherModel` that knows its data's columns and classes."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, Self
+
+import keras
+import numpy as np
+from scipy.special import softmax
+
+from ..data import Coding, DataError, Dataset, DataWarning, load
+from ..data.parts import read_parts
+from ..data.sources import Source, is_source
+from ..models.fisher_model import FisherModel
+from ..models.widening import add_classes
+from ..text import listing, quote
+from . import checks, defaults, exporting, storage
+from .aligning import joint_classes, joint_history, output_positions
+from .history import Lesson, lessons_of
+
+
+@keras.saving.register_keras_serializable(package="keras_shift")
+class TabularModel(FisherModel):
+    """A network, its memory and its data's `Coding`, saved together as one `.keras` file.
+
+    It reads a path or a DataFrame itself, matching columns by name. Pictures work as tables do.
+    Make one with `start`. An array is taken to be `coding.scale(dataset.x)`, as in any Keras model.
+
+    Args:
+        network: Gives a logit for each class, or one value for regression.
+        coding: How files are read and scaled.
+        lessons: What it has learned from so far.
+        from_logits: False if the network gives probabilities.
+        **settings: As for `FisherModel`.
+
+    Example:
+
+    >>> model = TabularModel.start("haberman").trained_on("haberman", epochs=2)
+    >>> model.predict("haberman")[:2].tolist()
+    ['negative', 'negative']
+    """
+
+    def __init__(
+        self,
+        network: keras.Model,
+        *,
+        coding: Coding | dict[str, Any],
+        lessons: Iterable[Mapping[str, Any]] = (),
+        from_logits: bool = True,
+        **settings: Any,
+    ) -> None:
+        super().__init__(network, **settings)
+        self.coding = coding if isinstance(coding, Coding) else Coding.from_config(coding)
+        self.lessons = tuple(Lesson(**lesson) for lesson in lessons)
+        self.from_logits = from_logits
+
+    @classmethod
+    def start(
+        cls,
+        data: Source | Dataset,
+        network: keras.Model | Callable[[Coding], keras.Model] | None = None,
+        *,
+        classes: Sequence[str] = (),
+        categories: Mapping[str, Sequence[str]] | None = None,
+        rehearsal: str | None = "moments",
+        seed: int = 0,
+        **reading: Any,
+    ) -> Self:
+        """A compiled model that has learned nothing yet, with the coding of this data.
+
+        Args:
+            data: A dataset, or what `ks.data.load` takes.
+            network: A Keras model, or a function from the coding to one. By default, a small one.
+            classes: Classes that other sites have. They come first, in this order.
+            categories: For each nominal column, values that other sites have.
+            rehearsal: As for `FisherModel`.
+            seed: Fixes the default network's weights, and the shuffling.
+            **reading: Arguments of `ks.data.load`, such as `target`.
+        """
+        if classes:
+            reading.setdefault("task", "classification")
+        dataset = data if isinstance(data, Dataset) else load(data, **reading)
+        coding = checks.coding_of(dataset, classes, categories or {})
+        if network is None:
+            network = defaults.network(coding, len(dataset.x), seed)
+        elif not isinstance(network, keras.Model):
+            network = network(coding)
+        from_logits = checks.gives_logits(network, coding)
+        model = cls(network, coding=coding, from_logits=from_logits, rehearsal=rehearsal, seed=seed)
+        return model._ready()
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Opens another site's file in Keras's safe mode. Raises `DataError` if it is unfit."""
+        return storage.load(Path(path), cls)
+
+    def trained_on(
+        self,
+        data: Source | Dataset,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        *,
+        learning_rate: float | None = None,
+        verbose: int | str = 0,
+        **reading: Any,
+    ) -> Self:
+        """A copy that has also learned this data, and any new classes in it.
+
+        Each group of the data (`by=`) is a fragment of its own, learned in turn.
+
+        Args:
+            data: What `ks.data.load` takes, or a dataset that was read with this model's coding.
+            epochs: Passes over each fragment. The default depends on its size.
+            batch_size: 32 for tables and 64 for pictures, by default.
+            learning_rate: Replaces the optimizer's.
+            verbose: As in `fit_fragments`.
+            **reading: Arguments of `ks.data.load`.
+        """
+        dataset = self.labelled(data, **reading)
+        model = self._with_classes(dataset.class_names)
+        if learning_rate is not None:
+            model.optimizer.learning_rate = learning_rate
+        coding = model.coding
+        for lesson, part in lessons_of(dataset):
+            if lesson.digest in {earlier.digest for earlier in model.lessons}:
+                message = (
+                    f"The model has learned the rows of {lesson.name} before. They count twice."
+                )
+                warnings.warn(message, DataWarning, stacklevel=2)
+            rows = coding.scale(part.x), coding.scale_target(part.y)
+            passes = defaults.epochs(coding, lesson.rows) if epochs is None else epochs
+            size = defaults.batch_size(coding) if batch_size is None else batch_size
+            with defaults.faster_for(model.optimizer, coding, rows[1]):
+                model.fit_fragments([rows], passes, size, restart_optimizer=True, verbose=verbose)
+            model.lessons = (*model.lessons, lesson)
+        return model
+
+    def labelled(self, data: Source | Dataset, **reading: Any) -> Dataset:
+        """The data as this model reads it, unscaled. Raises `DataError` if it has no labels."""
+        if isinstance(data, Dataset):
+            dataset = checks.recoded(data, self.coding)
+        else:
+            dataset = load(data, coding=self.coding, **reading)
+        if dataset.y is None:
+            raise DataError(
+                f"{dataset.name} has no values for the target, {quote(self.coding.target)}. "
+                "If it has another name there, give it with --target (target=)."
+            )
+        return dataset
+
+    def lessons_in(self, dataset: Dataset) -> list[Lesson]:
+        """The model's lessons that were this very dataset, or one of its groups."""
+        digests = {lesson.digest for lesson, _ in lessons_of(dataset)}
+        return [lesson for lesson in self.lessons if lesson.digest in digests]
+
+    def with_rehearsal(self, rehearsal: str | None) -> Self:
+        """This model, or if it has learned nothing yet, one on its network that rehearses so."""
+        if rehearsal == self.rehearsal:
+            return self
+        if self.contents().rows:
+            raise ValueError(
+                f"The model keeps {self.rehearsal or 'nothing'} of the data that it has learned, "
+                "and that cannot change. Leave --rehearsal out, or start a new model."
+            )
+        settings: dict[str, Any] = self.settings() | {
+            "rehearsal": rehearsal,
+            "rehearsal_size": None,
+        }
+        return type(self)(self.network, **settings)._ready()
+
+    # Predicting
+
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        """Each row's class name, or its value in the target's units. Arrays go as in Keras.
+
+        For a path or a DataFrame, the keywords are those of `ks.data.load`.
+        """
+        if not (is_source(x) or isinstance(x, Dataset)):
+            checks.warn_if_unscaled(self.coding, x)
+            return super().predict(x, *args, **kwargs)
+        answers = self._answers(x, kwargs)
+        if not self.coding.class_names:
+            return answers
+        return np.array(self.coding.class_names, object)[answers.argmax(axis=1)]
+
+    def predict_proba(self, data: Source | Dataset, **reading: Any) -> np.ndarray:
+        """Each row's probability of each of `coding.class_names`."""
+        if not self.coding.class_names:
+            raise ValueError("This model predicts a quantity, not classes. Call `predict`.")
+        return self._answers(data, reading)
+
+    def answer(self, x: np.ndarray) -> np.ndarray:
+        """The probabilities, or the target's values, for a dataset's unscaled `x`."""
+        size = defaults.prediction_batch(self.coding)
+        return self.decode(super().predict(self.coding.scale(x), size, verbose=0))
+
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        """The network's outputs as probabilities, or as the target's values."""
+        if not self.coding.class_names:
+            return self.coding.unscale_target(outputs)
+        named = np.asarray(outputs, float)[:, : len(self.coding.class_names)]
+        return softmax(named if self.from_logits else np.log(named + 1e-30), axis=1)
+
+    def export(self, filepath: Any, format: str = "tf_saved_model", **kwargs: Any) -> None:
+        """Writes a SavedModel from raw columns to predictions, which needs only TensorFlow.
+
+        It holds the network and the coding, and none of the memory.
+        """
+        if format != "tf_saved_model" or set(kwargs) - {"verbose"}:
+            raise ValueError(
+                "A TabularModel is exported as a SavedModel, with no options. For other formats, "
+                "export `model.network`, which takes `model.coding.scale(x)`."
+            )
+        exporting.export(self.network, self.coding, self.from_logits, Path(filepath))
+
+    # Keras's own methods take files too
+
+    def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """As `FisherModel.fit`. `x` may be a path or a DataFrame that holds the target."""
+        return super().fit(*self._arrays(x, y), *args, **kwargs)
+
+    def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """As `keras.Model.evaluate`. `x` may be a path or a DataFrame that holds the target."""
+        return super().evaluate(*self._arrays(x, y), *args, **kwargs)
+
+    def consolidate(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> None:
+        """As `FisherModel.consolidate`. `x` may be a path or a DataFrame that holds the target."""
+        super().consolidate(*self._arrays(x, y), *args, **kwargs)
+
+    # Copying, merging and saving
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        """As `FisherModel.save`. Keras would warn, on loading, of an optimizer that never ran."""
+        if self.compiled and not self.optimizer.built:
+            with self.distribute_strategy.scope():
+                self.optimizer.build(self.trainable_variables)
+        super().save(*args, **kwargs)
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {
+            "coding": self.coding.get_config(),
+            "lessons": [asdict(lesson) for lesson in self.lessons],
+            "from_logits": self.from_logits,
+        }
+
+    def aligned_for_merge(
+        self, models: Sequence[Any], base: Any
+    ) -> tuple[Sequence[Any], Any, dict[str, Any]]:
+        """Gives every model all of the classes, in one order."""
+        everyone = [*([] if base is None else [base]), *models]
+        if not all(isinstance(model, TabularModel) for model in everyone):
+            raise ValueError("A model with a coding can be merged only with others that have one.")
+        classes = joint_classes([model.coding for model in everyone])
+        lessons = joint_history([m.lessons for m in models], () if base is None else base.lessons)
+        width = max(len(classes), *(model.outputs_count for model in everyone))
+        aligned = [model._with_classes(classes, width) for model in everyone]
+        coding = replace(self.coding, class_names=classes)
+        settings = {"coding": coding, "lessons": list(map(asdict, lessons))}
+        return aligned[-len(models) :], None if base is None else aligned[0], settings
+
+    @property
+    def outputs_count(self) -> int:
+        """The network's outputs. A lone class has a spare beside it, for the next to take."""
+        return self.network.compute_output_shape((None, *self.coding.shape))[-1]
+
+    def _ready(self) -> Self:
+        self.build((None, *self.coding.shape))
+        self.compile(**defaults.compiling(self.coding, self.from_logits))
+        return self
+
+    def _with_classes(self, names: Sequence[str], width: int = 0) -> Self:
+        """A copy with these classes, among which are its own, and at least `width` outputs."""
+        own = self.outputs_count
+        width = max(width, own, len(names))
+        positions = output_positions(self.coding, names, own, width)
+        if positions == list(range(width)):
+            model = self.copy()
+        else:
+            with self.distribute_strategy.scope():
+                model = add_classes(self, width - own, positions=positions)
+        model.coding = replace(self.coding, class_names=tuple(names))
+        return model
+
+    def _answers(self, data: Source | Dataset, reading: dict[str, Any]) -> np.ndarray:
+        if isinstance(data, Dataset):
+            return self.answer(checks.recoded(data, self.coding).x)
+        reading = {k: v for k, v in reading.items() if k not in ("verbose", "batch_size")}
+        parts = read_parts(data, self.coding, **reading)
+        return np.concatenate([self.answer(part.x) for part in parts])
+
+    def _arrays(self, x: Any, y: Any) -> tuple[Any, Any]:
+        if not (is_source(x) or isinstance(x, Dataset)):
+            checks.warn_if_unscaled(self.coding, x)
+            return x, y
+        if y is not None:
+            raise ValueError(
+                f"Give no `y`: the data's column {self.coding.target!r} is the target."
+            )
+        dataset = self.labelled(x)
+        if new := dataset.class_names[len(self.coding.class_names) :]:
+            raise ValueError(f"The model lacks the classes {listing(new)}. `trained_on` adds them.")
+        assert dataset.y is not None
+        return self.coding.scale(dataset.x), self.coding.scale_target(dataset.y)
