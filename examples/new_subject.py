@@ -32,11 +32,13 @@ model = keras.Sequential(
     ]
 )
 model.compile(keras.optimizers.Adam(0.01), "sparse_categorical_crossentropy", metrics=["accuracy"])
-model.fit(*record(1000), epochs=4, verbose=0)
+x_train, y_train = record(1000)
+model.fit(x_train, y_train, epochs=4, verbose=0)
+reference = ks.class_statistics(model, x_train, y_train)  # makes adapting safe for any mix
 
 # One new subject: calibrate once on unlabelled windows, then use the copy like any Keras model.
 unlabelled, _ = record(100, offset=3)
-calibrated = ks.calibrate(model, unlabelled)
+calibrated = ks.calibrate(model, unlabelled, reference=reference)
 x, y = record(300, offset=3)
 print(f"One new subject, as trained:  {model.evaluate(x, y, verbose=0)[1]:.0%}")
 print(f"                 calibrated:  {calibrated.evaluate(x, y, verbose=0)[1]:.0%}")
@@ -45,6 +47,6 @@ print(f"                 calibrated:  {calibrated.evaluate(x, y, verbose=0)[1]:.
 recordings = [record(300, offset=3), record(300, offset=-2), record(300, gain=2, offset=4)]
 x, y = map(np.concatenate, zip(*recordings, strict=True))
 subject = np.repeat(["A", "B", "C"], 300)
-by_subject = ks.predict_by_group(model, x, subject, prior_size=0)  # large groups need no prior
+by_subject = ks.predict_by_group(model, x, subject, reference=reference)
 print(f"Three subjects,  as trained:  {model.evaluate(x, y, verbose=0)[1]:.0%}")
 print(f"                 by subject:  {np.mean(by_subject.argmax(-1) == y):.0%}")

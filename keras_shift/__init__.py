@@ -8,7 +8,14 @@ from . import backend  # noqa: F401 - first, so that another backend gets a clea
 
 # isort: split
 from . import layers
-from .adaptation import calibrate, make_adaptive, predict_by_group
+from .adaptation import (
+    ClassStatistics,
+    StreamAdapter,
+    calibrate,
+    class_statistics,
+    make_adaptive,
+    predict_by_group,
+)
 from .models.distributed_model import DistributedModel
 from .models.diw_model import DIWModel
 from .models.fisher_model import FisherModel
@@ -22,12 +29,15 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "ClassStatistics",
     "DIWModel",
     "DistributedModel",
     "FisherModel",
+    "StreamAdapter",
     "TabularModel",
     "add_classes",
     "calibrate",
+    "class_statistics",
     "data",
     "diagnostics",
     "layers",

@@ -1,6 +1,7 @@
 """Predicting each subject's rows under that subject's own statistics."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -8,35 +9,52 @@ import numpy as np
 import tensorflow as tf
 
 from ..arguments import check_count
+from ..compat.strategies import on_one_device
+from ..layers.channel_statistics import checked_prior_size
 from . import inventory, samples
-from .measuring import MEMORY_LIMIT, Measurer, on_one_device
+from .class_aware.corrector import Corrector
+from .class_aware.reference import ClassStatistics, check_options
+from .class_aware.search import Search
+from .measuring import MEMORY_LIMIT, Measurer, warn_of_few_rows
 
 PRIOR_SIZE = 64
+
+_Parts = Iterator[tuple[np.ndarray, Any]]
+"""Indices of rows, each with the model's outputs on them."""
 
 
 def predict_by_group(
     model: keras.Model,
     x: Any,
     groups: Any,
-    prior_size: float = PRIOR_SIZE,
+    prior_size: float | None = None,
     batch_size: int = 128,
     *,
+    reference: ClassStatistics | None = None,
+    correct_outputs: bool = False,
     memory_limit: int = MEMORY_LIMIT,
     seed: int = 0,
 ) -> Any:
     """Predicts `x`, normalizing each group of rows by that group's own statistics.
 
-    The rows of one group come out as from `calibrate(model, rows, prior_size).predict(rows)`, so no
-    group affects another, and order and batch size do not matter. The model is copied and traced
-    once for all groups, and each row takes one forward pass. `model` is left as it is.
+    The rows of one group come out as from `calibrate` on them with the same arguments, so no group
+    affects another, and order and batch size do not matter. The model is copied and traced once for
+    all groups. `model` is left as it is.
+
+    With a `reference`, a group may hold any mix of classes and any number of rows. Without one,
+    each must have about the training data's mix.
 
     Args:
         model: As for `calibrate`.
         x: An array, or a list or dict of arrays for a model with several inputs.
         groups: For each row, its subject, device or condition: numbers, strings or dates.
         prior_size: Blend in the training statistics, counted as this many examples, so that a tiny
-            group leans on them. With 0, a group of one row is normalized by itself.
+            group leans on them. The default is 64, or 0 with a `reference`, which tells from each
+            group how far to trust it.
         batch_size: The rows predicted at a time, in a group too large for `memory_limit`.
+        reference: The model's `class_statistics`.
+        correct_outputs: Also favour the classes that each group seems to hold. It needs a
+            `reference`.
         memory_limit: As for `calibrate`.
         seed: As for `calibrate`.
 
@@ -54,12 +72,22 @@ def predict_by_group(
     check_count("seed", seed, least=0)
     x = samples.as_arrays(x)
     members = rows_by_group(groups, samples.rows(x))
+    check_options(reference, correct_outputs, network)
+    if prior_size is None:
+        prior_size = PRIOR_SIZE if reference is None else 0
+    prior_size = checked_prior_size(prior_size)
+    if reference is None:
+        for label, group in members.items():
+            if warn_of_few_rows(f"Group {label!r}", x, group, prior_size):
+                break
 
     def predict() -> Any:
-        measurer = Measurer(network, prior_size, memory_limit)
-        measurer.prepare(x)
-        inventory.require_some(measurer.used, network)
-        return predict_groups(measurer, x, members, batch_size, seed)
+        measurer = Measurer.of_batch_statistics(network, x, prior_size, memory_limit)
+        if reference is None:
+            return predict_groups(measurer, x, members, batch_size, seed)
+        search = Search(Corrector(measurer), reference, prior_size)
+        one = functools.partial(_predict_by_reference, search, correct_outputs, x, batch_size, seed)
+        return _gathered(one, members)
 
     return on_one_device(predict)
 
@@ -95,12 +123,18 @@ def predict_groups(
     seed: int,
 ) -> Any:
     """The measurer's outputs on all rows of `x`, each group under its own statistics."""
+    return _gathered(functools.partial(_predict_group, measurer, x, batch_size, seed), members)
+
+
+def _gathered(predict: Callable[[np.ndarray], _Parts], members: dict[Any, np.ndarray]) -> Any:
+    """The outputs of `predict` on every group, in the order of the rows."""
+    rows = sum(map(len, members.values()))
     results: list[np.ndarray] = []
     for label, group in members.items():
         try:
-            for index, outputs in _predict_group(measurer, x, group, batch_size, seed):
-                parts = [part.numpy() for part in tf.nest.flatten(outputs)]
-                results = results or [_room_for(part, index, samples.rows(x)) for part in parts]
+            for index, outputs in predict(group):
+                parts = [np.asarray(part) for part in tf.nest.flatten(outputs)]
+                results = results or [_room_for(part, index, rows) for part in parts]
                 for result, part in zip(results, parts, strict=True):
                     result[index] = part
         except ValueError as error:
@@ -109,8 +143,8 @@ def predict_groups(
 
 
 def _predict_group(
-    measurer: Measurer, x: samples.Arrays, group: np.ndarray, batch_size: int, seed: int
-) -> Iterator[tuple[np.ndarray, Any]]:
+    measurer: Measurer, x: samples.Arrays, batch_size: int, seed: int, group: np.ndarray
+) -> _Parts:
     if len(group) <= measurer.capacity:
         yield group, measurer.estimate(samples.take(x, group), len(group))[0]
         return
@@ -118,6 +152,30 @@ def _predict_group(
     statistics = measurer.estimate_stream((samples.take(x, index) for index in batches), seed)
     for index in batches:
         yield index, measurer.predict(samples.take(x, index), statistics)
+
+
+def _predict_by_reference(
+    search: Search,
+    correct_outputs: bool,
+    x: samples.Arrays,
+    batch_size: int,
+    seed: int,
+    group: np.ndarray,
+) -> _Parts:
+    corrector, outputs = search.corrector, search.reference.outputs
+    measurer = corrector.measurer
+    batches = list(samples.slices(group, min(batch_size, measurer.capacity)))
+    sample, _ = measurer.sample((samples.take(x, index) for index in batches), seed)
+    found = search.adapt(sample, seed)
+    parts: _Parts = iter([(group, found.result.outputs)])
+    if len(group) > measurer.capacity or len(corrector.names) > len(measurer.used):
+        # The search saw a subsample, or corrected each call of a shared layer by itself.
+        statistics = corrector.statistics(found.result.corrections)
+        parts = ((i, measurer.predict(samples.take(x, i), statistics)) for i in batches)
+    if not correct_outputs:
+        return parts
+    offsets = outputs.offsets(found.mix, samples.rows(sample))
+    return ((index, outputs.shifted(values, offsets)) for index, values in parts)
 
 
 def _room_for(part: np.ndarray, index: np.ndarray, rows: int) -> np.ndarray:

@@ -8,9 +8,14 @@ import numpy as np
 
 from ..arguments import check_count
 from ..compat import copying
+from ..compat.strategies import on_one_device
 from ..layers import AdaptiveNormalization
 from . import inventory, rebuilding, samples, tent
-from .measuring import MEMORY_LIMIT, Measurer, on_one_device
+from .class_aware import output_bias
+from .class_aware.corrector import Corrector
+from .class_aware.reference import ClassStatistics, check_options
+from .class_aware.search import Search
+from .measuring import MEMORY_LIMIT, Measurer, Statistics, warn_of_few_rows
 
 
 def calibrate(
@@ -19,6 +24,8 @@ def calibrate(
     prior_size: float = 0,
     batch_size: int = 128,
     *,
+    reference: ClassStatistics | None = None,
+    correct_outputs: bool = False,
     tent_epochs: int = 0,
     tent_learning_rate: float = 1e-3,
     memory_limit: int = MEMORY_LIMIT,
@@ -30,9 +37,13 @@ def calibrate(
     batch size. They are then fixed: the copy predicts any batch as fast as `model` does, and if
     `model` has only Keras's layers, so has the copy. `model` is left as it is, and dropout is off.
 
-    It costs one forward pass. If the features of all rows would take more than `memory_limit`, that
-    pass is over a random subsample, which depends on the rows' contents and `seed` alone. A warning
-    says so if it holds fewer than 64 rows.
+    With a `reference`, the sample may hold any mix of classes and any number of rows. Only the
+    shift that its mix does not explain is corrected, and if there is none the copy equals `model`.
+    Without one, the sample must have about the training data's mix.
+
+    It costs one forward pass, or up to eight with a `reference`. If the features of all rows would
+    take more than `memory_limit`, the passes are over a random subsample, which depends on the
+    rows' contents and `seed` alone. A warning says so if it holds fewer than 64 rows.
 
     Under `tf.distribute`, every worker passes the same `x` and computes the same result. As with
     any Keras model, the copy is distributed if it is made inside the strategy's scope.
@@ -40,15 +51,17 @@ def calibrate(
     Args:
         model: A built Keras model with BatchNormalization, or AdaptiveNormalization that averages
             over the batch. For a `FisherModel` or `DIWModel`, its network is copied.
-        x: Unlabelled inputs from the new condition, with about the mix of classes seen in training:
-            an array, a list or dict of arrays, or a finite dataset or generator of batches, whose
-            labels are ignored.
+        x: Unlabelled inputs from the new condition: an array, a list or dict of arrays, or a finite
+            dataset or generator of batches, whose labels are ignored.
         prior_size: Blend in the training statistics, counted as this many examples. Try 16 to 64 if
-            `x` has only tens of rows.
+            `x` has only tens of rows and there is no `reference`.
         batch_size: The rows read at a time, and the rows in one step of Tent.
-        tent_epochs: Above 0, first tune the layers' scales and offsets for this many shuffled
-            passes, to minimise the entropy of the predicted classes (Tent, Wang et al. 2021). The
-            result then depends on order and batch size.
+        reference: The model's `class_statistics`.
+        correct_outputs: Also favour the classes that `x` seems to hold, through the bias of the
+            last layer. Use it if later rows will have the same mix. It needs a `reference`.
+        tent_epochs: Above 0, also tune the scales and offsets of batch, layer and group
+            normalization for this many shuffled passes, to minimise the entropy of the predicted
+            classes (Tent, Wang et al. 2021). The result then depends on order and batch size.
         tent_learning_rate: Adam's, for Tent.
         memory_limit: About how many bytes the features may take. The default is 1 GiB.
         seed: Of the subsample, and of Tent's shuffling.
@@ -66,49 +79,64 @@ def calibrate(
     if not 0 < tent_learning_rate < math.inf:
         raise ValueError(f"`tent_learning_rate` must be above 0. Received: {tent_learning_rate}")
     if tent_epochs:
-        tent.require_classifier(model)
+        why = "Tent minimises the entropy of predicted classes"
+        inventory.require_classifier(model, why, "Leave `tent_epochs` at 0.")
+    check_options(reference, correct_outputs, network)
 
-    def estimate() -> dict[int, dict[str, np.ndarray]]:
+    def measure() -> tuple[Measurer, samples.Arrays, Statistics]:
         first, batches = samples.first_and_all(x, batch_size)
         measurer = Measurer(network, prior_size, memory_limit)
         measurer.prepare(first)
-        inventory.require_some(measurer.used, network)
+        if not tent_epochs:
+            inventory.require_some(measurer.used, network)
         sample, examples = measurer.sample(batches, seed)
+        statistics: Statistics = {}
+        if reference is not None:
+            corrector = Corrector(measurer)
+            found = Search(corrector, reference, prior_size).adapt(sample, seed)
+            statistics = corrector.statistics(found.result.corrections)
         if tent_epochs:
             tent.minimise_entropy(
                 measurer,
                 sample,
                 examples,
+                statistics,
                 epochs=tent_epochs,
                 batch_size=batch_size,
                 learning_rate=tent_learning_rate,
                 seed=seed,
             )
-        return {
-            index: {weight.name: weight.numpy() for weight in measurer.layers[index].weights}
-            | {"moving_mean": np.ravel(mean), "moving_variance": np.ravel(variance)}
-            for index, (mean, variance) in measurer.estimate(sample, examples)[1].items()
-        }
+        if reference is None:
+            statistics = measurer.estimate(sample, examples)[1]
+        elif correct_outputs:
+            offsets = reference.outputs.offsets(found.mix, samples.rows(sample))
+            output_bias.add(offsets, reference.outputs, measurer, first, statistics)
+        return measurer, sample, statistics
 
-    weights = on_one_device(estimate)
+    measurer, sample, statistics = on_one_device(measure)
+    if reference is None and statistics:
+        warn_of_few_rows("`x`", sample, np.arange(samples.rows(sample)), prior_size)
     copier = copying.Copier()
     calibrated = copier(network)
+    # The measurer's copy holds what Tent and `correct_outputs` changed.
+    for (_, weight), tuned in zip(copier.pairs(keras.Variable), measurer.variables, strict=True):
+        weight.assign(tuned.numpy())
     layers = inventory.batch_layers(copier)
-    for index, values in weights.items():
-        _fix(layers[index], values)
+    for index, (mean, variance) in statistics.items():
+        _fix(layers[index], np.ravel(mean), np.ravel(variance))
     rebuilding.keep_converted(calibrated)
     copying.compile_like(calibrated, model)
     return calibrated
 
 
-def _fix(layer: keras.layers.Layer, values: dict[str, np.ndarray]) -> None:
+def _fix(layer: keras.layers.Layer, mean: np.ndarray, variance: np.ndarray) -> None:
+    values = {"moving_mean": mean, "moving_variance": variance}
     if getattr(layer, "renorm", False):
         # Further training of a renorm layer derives the moving variance from these.
-        deviation = np.sqrt(values["moving_variance"] + layer.epsilon)
-        values.update(
-            moving_stddev=deviation, renorm_stddev=deviation, renorm_mean=values["moving_mean"]
-        )
+        deviation = np.sqrt(variance + layer.epsilon)
+        values.update(moving_stddev=deviation, renorm_stddev=deviation, renorm_mean=mean)
     for weight in layer.weights:
-        weight.assign(values[weight.name])
+        if weight.name in values:
+            weight.assign(values[weight.name])
     if isinstance(layer, AdaptiveNormalization):
         layer.adaptive = False

@@ -10,6 +10,17 @@ from ..compat.copying import Copier
 from ..layers import AdaptiveNormalization
 from ..models.distributed_model import DistributedModel
 
+_REGRESSION_LOSSES = (
+    "mse",
+    "mae",
+    "mape",
+    "msle",
+    "huber",
+    "logcosh",
+    "meansquared",
+    "meanabsolute",
+)
+
 
 def network_of(model: Any) -> keras.Model:
     """The built network that `model` is, or that it wraps if it is a `FisherModel` or the like."""
@@ -23,6 +34,16 @@ def network_of(model: Any) -> keras.Model:
             "load its weights first."
         )
     return model
+
+
+def require_classifier(model: keras.Model, why: str, remedy: str) -> None:
+    """Refuse a model whose compiled loss shows that it predicts no classes."""
+    loss = getattr(model, "loss", None)
+    name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
+    if name.lower().replace("_", "").startswith(_REGRESSION_LOSSES):
+        raise ValueError(
+            f"{why}, but '{model.name}' is compiled with the regression loss {name}. {remedy}"
+        )
 
 
 def has_batch_statistics(layer: Layer) -> bool:
@@ -57,7 +78,8 @@ def require_some(layers: list[Layer], model: keras.Model) -> None:
         raise ValueError(
             f"Model '{model.name}' has no batch statistics to adapt: it runs no BatchNormalization "
             'and no AdaptiveNormalization with averaging="batch". Instance, layer and group '
-            "normalization follow each example already, so call `predict` as usual."
+            "normalization follow each example already, so call `predict` as usual. For the last "
+            "two, `calibrate` with `tent_epochs` can still tune the scales and offsets."
         )
 
 

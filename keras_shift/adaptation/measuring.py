@@ -1,12 +1,11 @@
 """Estimating the statistics of all normalization layers on a sample, in one forward pass."""
 
 import collections
-import concurrent.futures
 import functools
 import math
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -28,8 +27,6 @@ _FEW_ROWS = 64
 
 Statistics = dict[int, Moments]
 """Moments by the index of their layer in `Measurer.layers`."""
-
-T = TypeVar("T")
 
 
 class Measurer:
@@ -55,9 +52,24 @@ class Measurer:
         self.layers = inventory.batch_layers(self._copier)
         self._graphs: dict[frozenset[int], Any] = {}
         self.all_layers = [layer for _, layer in self._copier.pairs(Layer)]
+        self.variables = [variable for _, variable in self._copier.pairs(keras.Variable)]
         self._calls = {layer: copying.call_at_inference(layer) for layer in self.all_layers}
         for index, layer in enumerate(self.layers):
             self._calls[layer] = functools.partial(self._normalize, index)
+
+    @classmethod
+    def of_batch_statistics(
+        cls,
+        network: keras.Model,
+        example: samples.Arrays,
+        prior_size: float = 0,
+        memory_limit: int = MEMORY_LIMIT,
+    ) -> Self:
+        """A prepared measurer. Refuses a network that runs no layer with batch statistics."""
+        measurer = cls(network, prior_size, memory_limit)
+        measurer.prepare(example)
+        inventory.require_some(measurer.used, network)
+        return measurer
 
     def wrap_call(self, layer: Layer, wrapper: Callable[..., Any]) -> None:
         """In every trace, run `wrapper(call, *arguments)` in place of the layer's `call`."""
@@ -92,6 +104,11 @@ class Measurer:
         """
         self._share, self._held = share, held
         self._measured: dict[int, list[tuple[Moments, Tensor]]] = collections.defaultdict(list)
+        return self.run(x, self._measure)
+
+    def run(self, x: Any, moments_for: Callable[[int, Tensor, Tensor], Moments]) -> Any:
+        """Trace the network, normalizing by `moments_for(index of the layer, inputs, mask)`."""
+        self._moments_for = moments_for
         self._graph = tf.compat.v1.get_default_graph()
         self._enclosed: list[str] = []
         with intercepted(list(self._calls.items())):
@@ -153,8 +170,12 @@ class Measurer:
             self._enclosed.append(layer.path)
             return inputs
         x = channel_statistics.widened(inputs)
-        centred = inventory.is_centred(layer)
         mask = channel_statistics.aligned_mask(mask, x, layer.axis)
+        return channel_statistics.normalize(layer, x, self._moments_for(index, x, mask))
+
+    def _measure(self, index: int, x: Tensor, mask: Tensor) -> Moments:
+        layer = self.layers[index]
+        centred = inventory.is_centred(layer)
         moments, count = channel_statistics.measure(
             x, mask, layer.axis, centred=centred, pool=total
         )
@@ -163,7 +184,7 @@ class Measurer:
             channel_statistics.stored(layer, x, centred=centred), moments, share
         )
         self._measured[index].append((moments, count))
-        return channel_statistics.normalize(layer, x, self._held.get(index, moments))
+        return self._held.get(index, moments)
 
     def _traced(self, held: Statistics) -> Any:
         def run(x: Any, share: Tensor, held: Statistics) -> tuple[Any, Statistics]:
@@ -188,12 +209,20 @@ class Measurer:
                 )
 
 
-def on_one_device(work: Callable[[], T]) -> T:
-    """Do `work` outside any `tf.distribute` scope, which belongs to the thread that entered it."""
-    if not tf.distribute.has_strategy():
-        return work()
-    with concurrent.futures.ThreadPoolExecutor(1) as executor:
-        return executor.submit(work).result()
+def warn_of_few_rows(what: str, x: samples.Arrays, index: np.ndarray, prior_size: float) -> bool:
+    """Warn if the rows of `x` at `index` are too few to stand alone. Returns whether they are."""
+    if prior_size >= channel_statistics.FEWEST_ROWS:
+        return False
+    distinct = samples.distinct(x, index, channel_statistics.FEWEST_ROWS)
+    few = distinct + prior_size < channel_statistics.FEWEST_ROWS
+    if few:
+        warnings.warn(
+            f"{what} has only {distinct} different row(s). Normalizing so few by their own "
+            "statistics erases what sets them apart. Pass a `reference` from `class_statistics`, "
+            "or a `prior_size` such as 64.",
+            stacklevel=3,
+        )
+    return few
 
 
 def total(per_row: Tensor) -> Tensor:

@@ -76,14 +76,17 @@ def as_tensors(x: Arrays) -> Any:
 
 def first_and_all(x: Any, batch_size: int) -> tuple[Arrays, Iterator[Arrays]]:
     """The first batch of `x`, and an iterator over all its batches, without labels or weights."""
-    batches = _streamed(x) if is_stream(x) else slices(as_arrays(x), batch_size)
+    batches = (
+        (batch[0] for batch in streamed(x)) if is_stream(x) else slices(as_arrays(x), batch_size)
+    )
     first = next(batches, None)
     if first is None:
         raise ValueError("`x` has no rows, so there are no statistics to estimate.")
     return first, itertools.chain([first], batches)
 
 
-def _streamed(source: Any) -> Iterator[Arrays]:
+def streamed(source: Any) -> Iterator[tuple[Arrays, Any, Any]]:
+    """The inputs, labels and weights of each batch of a stream. The last two may be `None`."""
     if isinstance(source, tf.data.Dataset):
         endless = source.cardinality() == tf.data.INFINITE_CARDINALITY
     else:
@@ -94,7 +97,10 @@ def _streamed(source: Any) -> Iterator[Arrays]:
         source = map(source.__getitem__, range(source.num_batches))
     first = None
     for element in source:
-        batch = as_arrays(element[0] if isinstance(element, tuple) else element)
+        inputs, labels, weights, *_ = (
+            (*element, None, None) if isinstance(element, tuple) else (element, None, None)
+        )
+        batch = as_arrays(inputs)
         shapes = [leaf.shape[1:] for leaf in tf.nest.flatten(batch)]
         first = first or shapes
         if shapes != first:
@@ -103,7 +109,7 @@ def _streamed(source: Any) -> Iterator[Arrays]:
                 "length, and mask the padding."
             )
         if rows(batch):
-            yield batch
+            yield batch, labels, weights
 
 
 def at_most(limit: int, batches: Iterable[Arrays], seed: int) -> tuple[Arrays, int]:
@@ -145,6 +151,17 @@ def at_most(limit: int, batches: Iterable[Arrays], seed: int) -> tuple[Arrays, i
     if kept and pending:
         thin()
     return (kept[0] if kept else join(pending)), total
+
+
+def distinct(x: Arrays, index: np.ndarray, enough: int) -> int:
+    """How many different rows `x` has at `index`, counting no further than `enough`."""
+    leaves, seen = tf.nest.flatten(x), set()
+    for row in index:
+        parts = (leaf[row : row + 1] for leaf in leaves)
+        seen.add(tuple(str(p.tolist()) if p.dtype.hasobject else p.tobytes() for p in parts))
+        if len(seen) == enough:
+            break
+    return len(seen)
 
 
 def _hashes(*arrays: np.ndarray) -> np.ndarray:

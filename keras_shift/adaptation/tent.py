@@ -10,46 +10,31 @@ from keras import ops
 from ..compat import internals
 from ..layers.channel_statistics import Tensor, widened
 from . import samples
-from .measuring import Measurer
+from .measuring import Measurer, Statistics
 
-_REGRESSION_LOSSES = (
-    "mse",
-    "mae",
-    "mape",
-    "msle",
-    "huber",
-    "logcosh",
-    "meansquared",
-    "meanabsolute",
-)
+_PER_EXAMPLE = (keras.layers.LayerNormalization, keras.layers.GroupNormalization)
 
 # Keeps float16 gradients from vanishing. Adam's steps do not depend on the scale of the loss.
 _LOSS_SCALE = 256.0
-
-
-def require_classifier(model: keras.Model) -> None:
-    """Refuse a model whose compiled loss shows that it predicts no classes."""
-    loss = getattr(model, "loss", None)
-    name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
-    if name.lower().replace("_", "").startswith(_REGRESSION_LOSSES):
-        raise ValueError(
-            f"Tent minimises the entropy of predicted classes, but '{model.name}' is compiled with "
-            f"the regression loss {name}. Leave `tent_epochs` at 0."
-        )
 
 
 def minimise_entropy(
     measurer: Measurer,
     x: samples.Arrays,
     examples: int,
+    held: Statistics,
     *,
     epochs: int,
     batch_size: int,
     learning_rate: float,
     seed: int,
 ) -> None:
-    """Take Adam steps on the measurer's network, each under the statistics of its own batch."""
+    """Take Adam steps on the measurer's network.
+
+    Layers in `held` keep those statistics, and the others use those of each step's batch.
+    """
     layers = [measurer.layers[index] for index in measurer.used]
+    layers += [x for x in measurer.all_layers if isinstance(x, _PER_EXAMPLE) and x.built]
     for layer in layers:
         layer.trainable = True
     weights = [w for layer in layers for w in (layer.gamma, layer.beta) if w is not None]
@@ -68,7 +53,7 @@ def minimise_entropy(
         values = [weight.value for weight in weights]
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(values)
-            (outputs,) = tf.nest.flatten(measurer.forward(batch, share, {}))
+            (outputs,) = tf.nest.flatten(measurer.forward(batch, share, held))
             loss = _LOSS_SCALE * _mean_entropy(outputs, *kind)
         optimizer.apply(tape.gradient(loss, values, unconnected_gradients="zero"), weights)
 

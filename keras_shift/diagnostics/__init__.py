@@ -1,5 +1,6 @@
 """Find out whether data has shifted, and how a network's features respond."""
 
+from .adaptation_check import AdaptationCheck, check_adaptation, plot_adaptation_check
 from .divergence import kl_matrix, plot_kl_matrix
 from .normalized_features import FeatureStatistics, feature_statistics, plot_feature_statistics
 from .permutation import FeatureShift, ShiftTest, shift_test
@@ -7,15 +8,18 @@ from .probe import InvarianceProbe, plot_invariance, probe_invariance
 from .shift_report import ClassShareTest, ShiftReport, diagnose_shift
 
 __all__ = [
+    "AdaptationCheck",
     "ClassShareTest",
     "FeatureShift",
     "FeatureStatistics",
     "InvarianceProbe",
     "ShiftReport",
     "ShiftTest",
+    "check_adaptation",
     "diagnose_shift",
     "feature_statistics",
     "kl_matrix",
+    "plot_adaptation_check",
     "plot_feature_statistics",
     "plot_invariance",
     "plot_kl_matrix",

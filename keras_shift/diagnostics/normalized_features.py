@@ -68,6 +68,7 @@ def feature_statistics(
     """
     from ..adaptation import inventory, measuring, samples
     from ..adaptation.by_group import rows_by_group
+    from ..compat.strategies import on_one_device
     from . import observers
 
     network = inventory.network_of(model)
@@ -112,7 +113,7 @@ def feature_statistics(
         sizes = [np.size(moments.mean.numpy()) for moments in found[0].values()]
         return FeatureStatistics(means, np.sqrt(variances), np.repeat(names, sizes), tuple(members))
 
-    return measuring.on_one_device(measure)
+    return on_one_device(measure)
 
 
 def plot_feature_statistics(

@@ -84,8 +84,9 @@ def probe_invariance(
     """
     import keras
 
-    from ..adaptation import inventory, measuring, samples
+    from ..adaptation import inventory, samples
     from ..adaptation.by_group import predict_groups, rows_by_group
+    from ..compat.strategies import on_one_device
     from . import decoding, observers
 
     network = inventory.network_of(model)
@@ -119,7 +120,7 @@ def probe_invariance(
             test_rows=len(split[2]),
         )
 
-    return measuring.on_one_device(probe)
+    return on_one_device(probe)
 
 
 def _split(

@@ -1,9 +1,11 @@
 """Normalization by the statistics of the data at hand (Kaku et al. 2020, "Be Like Water")."""
 
 import math
+import warnings
 from typing import Any
 
 import keras
+import tensorflow as tf
 from keras import constraints, initializers, ops, regularizers
 
 from .. import versions
@@ -26,7 +28,8 @@ class AdaptiveNormalization(keras.layers.Layer):
 
     With adaptive batch statistics a prediction depends on the other rows of its batch. Feed batches
     that are shuffled and come from one subject or condition, or use `keras_shift.calibrate` or
-    `keras_shift.predict_by_group`, which depend on neither order nor batch size.
+    `keras_shift.predict_by_group`, which depend on neither order nor batch size. A lone value has
+    no statistics of its own, so at inference it gets the moving ones.
 
     Args:
         adaptive: Whether inference measures the statistics of its inputs.
@@ -155,15 +158,31 @@ class AdaptiveNormalization(keras.layers.Layer):
         )
         if learning:
             self._track(moments, count)
-        elif self.prior_size or mask is not None:
+        else:
+            self._warn_of_few_rows(x.shape[0])
             examples = self._examples(x, mask)
             share = ops.divide_no_nan(examples, examples + self.prior_size)
+            if not self.prior_size:
+                # A lone value normalized by itself gives the same output for every input.
+                share = share * ops.cast(count > 1, share.dtype)
             moments = channel_statistics.blend(
                 channel_statistics.stored(self, x, centred=centred), moments, share
             )
         if channel_statistics.are_constant():
             moments = Moments(*map(ops.stop_gradient, moments))
         return channel_statistics.normalize(self, x, moments)
+
+    def _warn_of_few_rows(self, rows: int | None) -> None:
+        """Warn of a tiny batch, where its size is known before the graph runs."""
+        alone = not tf.distribute.has_strategy() and not channel_statistics.are_constant()
+        few = rows and rows + self.prior_size < channel_statistics.FEWEST_ROWS
+        if few and alone and self.averaging == "batch":
+            warnings.warn(
+                f"AdaptiveNormalization got a batch of only {rows} row(s), which is too few to "
+                "normalize by their own statistics. Use larger batches, a `prior_size` such as 64, "
+                "or `StreamAdapter`.",
+                stacklevel=1,
+            )
 
     def _pool(self, per_row: Tensor) -> Tensor:
         return per_row if self.averaging == "instance" else _over_batch(per_row)

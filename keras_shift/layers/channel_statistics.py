@@ -15,6 +15,9 @@ from keras import ops
 
 Tensor = Any
 
+FEWEST_ROWS = 8
+"""Statistics from fewer rows than this, a prior included, mostly do harm."""
+
 _thread = threading.local()
 
 

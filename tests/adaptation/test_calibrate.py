@@ -256,6 +256,21 @@ def test_a_step_of_tent_descends_the_entropy(units, activation, x, untouched):
     assert not tuned.layers[0].trainable
 
 
+@pytest.mark.parametrize("kind", [layers.LayerNormalization, lambda: layers.GroupNormalization(2)])
+def test_tent_tunes_layer_and_group_normalization(kind, x, untouched):
+    model = keras.Sequential([keras.Input((4,)), kind(), layers.Dense(3, "softmax")])
+    with untouched(model):
+        tuned = ks.calibrate(model, x, tent_epochs=1, tent_learning_rate=0.01)
+    weights = model.layers[0].weights
+    with tf.GradientTape() as tape:
+        p = model(x)
+        entropy = -tf.reduce_sum(p * tf.math.log(p))
+    expected = np.array(weights) - 0.01 * np.sign(tape.gradient(entropy, weights))
+    np.testing.assert_allclose(tuned.get_weights()[:2], expected, atol=1e-4)
+    with pytest.raises(ValueError, match=r"no batch statistics.*tent_epochs"):
+        ks.calibrate(model, x)
+
+
 def test_statistics_are_estimated_after_tent(build, x):
     tuned = ks.calibrate(
         build("sequential"), x, batch_size=8, tent_epochs=3, tent_learning_rate=0.1

@@ -1,0 +1,188 @@
+"""Whether adapting to a sample is worthwhile, judged without its labels."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..arguments import check_count
+from ..text import counted
+
+if TYPE_CHECKING:
+    import keras
+    from matplotlib.figure import Figure
+
+    from ..adaptation import ClassStatistics
+    from ..adaptation.class_aware.search import Adapted, Search
+
+# Accuracy can change by no more than the share of predictions that do, and some of those go wrong.
+_WORTHWHILE_CHANGE = 0.03
+
+_MOST_CLASSES_DRAWN = 20
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class AdaptationCheck:
+    """What `check_adaptation` found. Printing it gives the advice.
+
+    Attributes:
+        adapt: Whether `calibrate` with the reference is likely to gain accuracy.
+        class_shares: The estimated share of each class in the sample.
+        training_shares: The same in the training data.
+        shift: The shift that is left beyond that mix, as a multiple of the sampling noise. It is
+            about 1 without any, and grows with the rows. Above 2, `calibrate` corrects it.
+        changed: The share of predictions that `calibrate` would change.
+        rows: The number of rows behind these figures.
+        layers: The name of each normalization layer, in the order of its calls.
+        distances: For each, how far its inputs are from the training data's, in its deviations.
+        distances_left: The same, from what the estimated mix leads one to expect.
+    """
+
+    adapt: bool
+    class_shares: np.ndarray
+    training_shares: np.ndarray
+    shift: float
+    changed: float
+    rows: int
+    layers: tuple[str, ...]
+    distances: np.ndarray
+    distances_left: np.ndarray
+
+    @property
+    def advice(self) -> str:
+        """What to do, and why, in a sentence."""
+        shift = f"the shift beyond the mix of classes is {self.shift:,.1f} times the noise"
+        verdict = "Adapt with the reference" if self.adapt else "Keep the model"
+        return f"{verdict}: {shift}, and adapting changes {self.changed:.0%} of the predictions."
+
+    def __str__(self) -> str:
+        order = np.argsort(-self.class_shares, kind="stable")[:5]
+        shares = ", ".join(
+            f"class {c} {self.class_shares[c]:.0%} ({self.training_shares[c]:.0%} in training)"
+            for c in order
+            if self.class_shares[c] >= 0.005 or c == order[0]
+        )
+        return f"{self.advice}\nThe commonest in {counted(self.rows, 'row')}: {shares}."
+
+
+def check_adaptation(
+    model: keras.Model, x: Any, reference: ClassStatistics, *, seed: int = 0
+) -> AdaptationCheck:
+    """Estimates the mix of classes in `x` and the shift beyond it, and advises whether to adapt.
+
+    It sees shifts in the means and variances of the normalized channels. It cannot see whether the
+    meaning of the classes has changed, and a shift that makes one class look exactly like another
+    passes for a change of mix.
+
+    Args:
+        model: A trained classifier with batch statistics. It is left as it is.
+        x: Unlabelled inputs from one condition, in any form that `calibrate` takes.
+        reference: The model's `class_statistics`.
+        seed: As for `calibrate`.
+
+    Example:
+        >>> model = keras.Sequential([keras.Input((2,)), keras.layers.BatchNormalization()])
+        >>> y = np.arange(400) % 2
+        >>> x = 4 * np.eye(2)[y] + np.random.default_rng(0).normal(size=(400, 2))
+        >>> reference = ks.class_statistics(model, x, y)
+        >>> one_class = ks.diagnostics.check_adaptation(model, x[y == 1], reference)
+        >>> one_class.adapt, one_class.class_shares.round(1).tolist()
+        (False, [0.0, 1.0])
+        >>> ks.diagnostics.check_adaptation(model, x + [9, 0], reference).adapt
+        True
+    """
+    from ..adaptation import inventory, samples
+    from ..adaptation.class_aware.corrector import Corrector
+    from ..adaptation.class_aware.reference import check_reference
+    from ..adaptation.class_aware.search import Search
+    from ..adaptation.measuring import Measurer
+    from ..compat.strategies import on_one_device
+
+    network = inventory.network_of(model)
+    check_reference(reference, network)
+    check_count("seed", seed, least=0)
+
+    def check() -> AdaptationCheck:
+        first, batches = samples.first_and_all(x, 128)
+        measurer = Measurer.of_batch_statistics(network, first)
+        search = Search(Corrector(measurer), reference)
+        sample, _ = measurer.sample(batches, seed)
+        return checked(search, sample, search.adapt(sample, seed))
+
+    return on_one_device(check)
+
+
+def checked(search: Search, x: Any, found: Adapted) -> AdaptationCheck:
+    """The check of the arrays `x`, in which `search` has `found` a mix and a correction."""
+    reference = search.reference
+    fixed = search.corrector.run(x) if found.shifted else found.result
+    rows = len(fixed.scores)
+    before, after = (reference.outputs.logits(p.scores).argmax(-1) for p in (fixed, found.result))
+    changed = float(np.sum((before != after) & fixed.valid) / max(fixed.valid.sum(), 1))
+    layers = list(zip(reference.layers, fixed.observed, strict=True))
+    distances, left = (
+        np.array([layer.distance(observed, mix, rows) for layer, observed in layers])
+        for mix in (reference.class_shares, found.mix)
+    )
+    return AdaptationCheck(
+        adapt=changed >= _WORTHWHILE_CHANGE,
+        class_shares=found.mix,
+        training_shares=reference.class_shares,
+        shift=found.surprise,
+        changed=changed,
+        rows=rows,
+        layers=tuple(search.corrector.names),
+        distances=distances,
+        distances_left=left,
+    )
+
+
+def plot_adaptation_check(
+    check: AdaptationCheck, class_names: Sequence[str] | None = None
+) -> Figure:
+    """Draws the estimated mix of classes, and each layer's shift before and after allowing for it.
+
+    Args:
+        check: A result of `check_adaptation`.
+        class_names: One for each class. Of more than 20 classes, the commonest are drawn.
+
+    Example:
+        >>> model = keras.Sequential([keras.Input((2,)), keras.layers.BatchNormalization()])
+        >>> y = np.arange(400) % 2
+        >>> x = 4 * np.eye(2)[y] + np.random.default_rng(0).normal(size=(400, 2))
+        >>> check = ks.diagnostics.check_adaptation(model, x, ks.class_statistics(model, x, y))
+        >>> len(ks.diagnostics.plot_adaptation_check(check, ["cat", "dog"]).axes)
+        2
+    """
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+    classes = len(check.class_shares)
+    names = list(map(str, range(classes) if class_names is None else class_names))
+    if len(names) != classes:
+        raise ValueError(f"`class_names` must name {classes} classes. Received: {len(names)} names")
+    figure = Figure(figsize=(9, 4), layout="constrained")
+    figure.suptitle(check.advice, fontsize="medium", wrap=True)
+    mix, shift = figure.subplots(1, 2)
+
+    drawn = np.sort(np.argsort(-check.class_shares, kind="stable")[:_MOST_CLASSES_DRAWN])
+    places = np.arange(len(drawn))
+    mix.barh(places, 100 * check.class_shares[drawn], label="Estimated in the sample")
+    mix.plot(100 * check.training_shares[drawn], places, "k|", markersize=12, label="In training")
+    mix.set_yticks(places, [names[c] for c in drawn], parse_math=False)
+    mix.invert_yaxis()
+    mix.set_xlabel("Share of each class (%)")
+
+    depths = np.arange(1, len(check.layers) + 1)
+    shift.plot(depths, check.distances, "o--", color="grey", markersize=4, label="In all")
+    shift.plot(depths, check.distances_left, "o-", markersize=4, label="Left beyond the mix")
+    shift.set(xlabel="Normalization layer", ylabel="Shift (training deviations)")
+    shift.set(xlim=(0.5, len(depths) + 0.5), ylim=(0, None))
+    shift.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    for ax in (mix, shift):
+        ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)
+        ax.spines[["top", "right"]].set_visible(False)
+    return figure
