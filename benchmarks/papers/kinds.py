@@ -32,6 +32,9 @@ KINDS = {
     "norm-sensors": ".normalization.sensors",
     "norm-image-probe": ".normalization.image_probe",
     "norm-sensor-probe": ".normalization.sensor_probe",
+    "adapt-images": ".adaptation.images",
+    "adapt-sensors": ".adaptation.sensors",
+    "adapt-table": ".adaptation.tables",
 }
 
 

@@ -17,7 +17,7 @@ Group = Callable[[int, int], Iterator[Row]]  # takes the rows of an epoch and th
 
 def topics() -> dict[str, list[Group]]:
     """The tables, each with the groups of its rows."""
-    from . import command, growth, library, reading, weighting
+    from . import adaptation, command, growth, library, reading, weighting
 
     return {
         "Time": [
@@ -26,6 +26,7 @@ def topics() -> dict[str, list[Group]]:
             library.transformer,
             library.diw,
             library.adaptive,
+            adaptation.stream,
             library.small_fragments,
             command.compare,
             command.demo,

@@ -17,7 +17,6 @@ from benchmarks.papers.normalization.variants import VARIANTS
 from benchmarks.records import Record, Result, Run
 from benchmarks.report import plotting
 from benchmarks.report.blocks import Figure, Table
-from benchmarks.targets import adaptation_networks
 
 BRIEF = {"epochs": 1, "batch_size": 8, "learning_rate": 0.01}
 SUITES = ["norm-images", "norm-convergence", "norm-sensors", "norm-invariance"]
@@ -95,7 +94,6 @@ def test_suites_ask_for_the_same_trainings_so_that_they_share_them(scale):
     (cifar, _), convergence, (hapt,), probes = (suites.read(n, scale).entries for n in SUITES)
     assert ImageRecipe.of(cifar) == ImageRecipe.of(convergence[0]) == ImageRecipe.of(probes[0])
     assert SensorRecipe.of(hapt) == SensorRecipe.of(probes[1])
-    assert (SensorRecipe.of(hapt) == adaptation_networks.SENSORS) == (scale == "cpu")
 
 
 def test_images_are_scaled_by_the_training_rows_alone(source):

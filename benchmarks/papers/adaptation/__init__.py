@@ -1,0 +1,1 @@
+"""Adapting a trained network to samples and streams with any mix of classes."""

@@ -1,1 +1,0 @@
-"""Scripts that measure the project's targets: `python -m benchmarks.targets.NAME`."""

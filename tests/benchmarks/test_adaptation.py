@@ -1,0 +1,41 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from benchmarks.folder import Folder
+from benchmarks.papers.adaptation import mixes, sections
+from benchmarks.records import Record, Run
+
+
+@pytest.mark.parametrize(("mix", "classes"), [("1 class", 1), ("2 classes", 2), ("5 classes", 5)])
+def test_groups_have_their_size_and_every_class_its_turn(mix, classes):
+    y = np.arange(1000) % 10
+    groups = list(itertools.islice(mixes.draw(y, mix, 100, np.random.default_rng(0)), 10))
+    assert {(len(set(rows)), len(set(y[rows]))) for rows in groups} == {(100, classes)}
+    turns = np.bincount(np.concatenate([np.unique(y[rows]) for rows in groups]))
+    assert turns.tolist() == [classes] * 10
+
+
+def test_the_table_has_the_mean_gains_and_counts_the_right_advice():
+    def record(seed, gain, advice):
+        scores = {"fixed": 0.5, "plain": -0.2, "prior": 0, "reference": gain, "outputs": gain}
+        result = sections.result({"Fog": scores | {"advice": advice}}, {})
+        return Record(Run("adapt-images", "cifar10", "", {}, "batch", {}, seed), "ok", result)
+
+    records = [
+        record(0, 0.1, [[True, 0.2], [True, -0.05]]),
+        record(1, 0.3, [[False, 0.01], [True, 0.0]]),
+    ]
+    (row,) = sections.sections(records)[0].blocks[0].rows
+    assert row == ["Fog", "50.0", "-20.0 ± 0.0", "+0.0 ± 0.0", *["+20.0 ± 10.0"] * 2, "75%"]
+
+
+def test_the_suite_at_smoke_scale(command, tmp_path):
+    outcome = command("run", "adaptation", "--scale", "smoke", "--out", "out")
+    assert outcome.status == 0, outcome.err
+    images, sensors = (each.result.details for each in Folder(tmp_path / "out").records())
+    one_class = images["groups"]["Clean, groups of 8, 1 class"]
+    assert one_class["reference"] > -0.1 > one_class["plain"]
+    assert 0 < sensors["streams"]["Unseen subjects in turn"]["fixed"] <= 1
+    assert "Rolling buffer" in outcome.out
