@@ -1,6 +1,7 @@
-"""The programs behind the `adam` folder of each format. They use only the first release's API.
+"""The programs behind the `adam` folder of each format.
 
-A released folder never changes. To add one, run this file with that release: `programs.py FOLDER`.
+A released folder never changes. To add one, run this file with that release, and name the models
+that the format stores in a new way: `programs.py FOLDER NAME ...`.
 """
 
 import contextlib
@@ -46,6 +47,8 @@ MODELS = {
     "lora": lambda: ks.FisherModel(with_lora(network()), 5, "full", seed=1),
     "strengths": lambda: fisher(layers.Dropout(0.2), decay=0.9),
     "diw": lambda: ks.DIWModel(network(), seed=1, ridge=0.1),
+    "moments": lambda: fisher(layers.BatchNormalization(), rehearsal="moments"),
+    "rows": lambda: fisher(rehearsal="rows", rehearsal_size=30),
 }
 BACKUPS = {"strengths": {"rounds": 2, **SEARCH}, "attention": {}, "diw": {}}
 
@@ -88,18 +91,19 @@ class Dying:
             yield fragment
 
 
-def write(folder):
+def write(folder, names):
     """The expected values come from unbroken runs."""
     folder.mkdir(parents=True)
     expected = {}
-    for name in MODELS:
+    for name in names:
         model = make(name)
         expected[f"{name} saved"] = learn(name, model, FRAGMENTS[:2])
         model.save(folder / f"{name}.keras")
         if name == "attention":
             model.save_weights(folder / f"{name}.weights.h5")
         expected[f"{name} later"] = learn(name, model, FRAGMENTS[2:])
-    for name, options in BACKUPS.items():
+    for name in BACKUPS.keys() & names:
+        options = BACKUPS[name]
         expected[f"{name} resumed"] = learn(name, make(name), FRAGMENTS[:3], **options)
         with contextlib.suppress(Killed):
             lives = 4 if "rounds" in options else 2
@@ -108,4 +112,4 @@ def write(folder):
 
 
 if __name__ == "__main__":
-    write(Path(sys.argv[1]))
+    write(Path(sys.argv[1]), sys.argv[2:])

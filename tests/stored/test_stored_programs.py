@@ -11,37 +11,41 @@ import programs
 from keras_shift.models import objective
 from programs import FRAGMENTS
 
-FOLDERS = sorted(Path(__file__).parent.glob("format-*/adam"))
-each_format = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.parent.name)
+HERE = Path(__file__).parent
+
+
+def each(pattern):
+    paths = sorted(HERE.glob(f"format-*/adam/{pattern}"))
+    return pytest.mark.parametrize("path", paths, ids=lambda path: f"{path.parts[-3]} {path.name}")
 
 
 def assert_as_stored(found, folder, name):
     np.testing.assert_allclose(found, np.load(folder / "expected.npz")[name], rtol=1e-3, atol=2e-5)
 
 
-@each_format
-@pytest.mark.parametrize("name", programs.MODELS)
-def test_a_model(folder, name, monkeypatch):
+@each("*.keras")
+def test_a_model(path, monkeypatch):
+    folder, name = path.parent, path.stem
     if folder.parent.name == "format-1":  # its release forgot moving statistics
         monkeypatch.setattr(objective, "remembering_calls", lambda *_: [])
-    model = keras.saving.load_model(folder / f"{name}.keras")
+    model = keras.saving.load_model(path)
     assert_as_stored(programs.observed(model), folder, f"{name} saved")
     assert_as_stored(programs.learn(name, model, FRAGMENTS[2:]), folder, f"{name} later")
 
 
-@each_format
-def test_a_weights_file(folder):
+@each("attention.weights.h5")
+def test_a_weights_file(path):
     model = programs.make("attention")
     model.build((None, 6, 2))
     model.optimizer.build(model.trainable_variables)
-    model.load_weights(folder / "attention.weights.h5")
-    assert_as_stored(programs.observed(model), folder, "attention saved")
+    model.load_weights(path)
+    assert_as_stored(programs.observed(model), path.parent, "attention saved")
 
 
-@each_format
-@pytest.mark.parametrize("name", programs.BACKUPS)
-def test_a_backup(folder, name, tmp_path):
-    shutil.copytree(folder / f"{name}-backup", tmp_path, dirs_exist_ok=True)
+@each("*-backup")
+def test_a_backup(path, tmp_path):
+    folder, name = path.parent, path.name.removesuffix("-backup")
+    shutil.copytree(path, tmp_path, dirs_exist_ok=True)
     model, options, epochs = programs.make(name), programs.BACKUPS[name], []
     count = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, _: epochs.append(epoch))
     found = programs.learn(
@@ -52,7 +56,7 @@ def test_a_backup(folder, name, tmp_path):
 
 
 def test_a_format_1_model_remembers_the_statistics_that_it_was_saved_with():
-    model = keras.saving.load_model(FOLDERS[0] / "normalized.keras")
+    model = keras.saving.load_model(HERE / "format-1" / "adam" / "normalized.keras")
     model.strength, before = 1e6, model.network.non_trainable_weights[0].numpy()
     programs.learn("normalized", model, FRAGMENTS[2:])
     np.testing.assert_allclose(model.network.non_trainable_weights[0], before, atol=1e-4)
