@@ -26,6 +26,12 @@ def table(rows, seed=0, classes=3):
     return rng.normal(size=(rows, 4)).astype("float32"), rng.integers(classes, size=rows)
 
 
+def blobs(rows, classes, seed=0):
+    """Rows of up to four classes that lie well apart."""
+    y = np.resize(classes, rows)
+    return table(rows, seed)[0] + 4 * np.eye(4, dtype="float32")[y], y
+
+
 def fisher_model(network=None, loss=SPARSE, optimizer="adam", compile=None, **settings):
     model = ks.FisherModel(mlp() if network is None else network, **settings)
     model.compile(optimizer=optimizer, loss=loss, **(compile or {}))

@@ -125,7 +125,10 @@ def gather(value: tf.Tensor) -> tf.Tensor:
     """Turn one value per row of this replica into one per row of the global batch, in order."""
     if count() == 1:
         return value
-    return tf.distribute.get_replica_context().all_gather(own(value), axis=0)
+    context = tf.distribute.get_replica_context()
+    if value.dtype == tf.bfloat16:  # which the collective does not take
+        return tf.cast(context.all_gather(tf.cast(own(value), tf.float32), axis=0), value.dtype)
+    return context.all_gather(own(value), axis=0)
 
 
 def local(value: tf.Tensor, like: Any) -> tf.Tensor:

@@ -53,9 +53,19 @@ def predict_function(model: keras.Model) -> Callable[[Any], Any]:
     run = on_replicas(
         model, lambda batch: keras.tree.map_structure(replicas.gather, model.predict_step(batch))
     )
-    return lambda batches: keras.tree.map_structure(
-        lambda *parts: tf.concat(parts, 0), *map(run, batches)
-    )
+
+    def predict(batches: Sequence[Any]) -> Any:
+        if not model.built:  # a replica cannot create variables while it is traced
+            x = keras.utils.unpack_x_y_sample_weight(batches[0])[0]
+            with model.distribute_strategy.scope():
+                model(
+                    keras.tree.map_structure(
+                        lambda v: keras.KerasTensor((None, *v.shape[1:]), v.dtype), x
+                    )
+                )
+        return keras.tree.map_structure(lambda *parts: tf.concat(parts, 0), *map(run, batches))
+
+    return predict
 
 
 def on_replicas(

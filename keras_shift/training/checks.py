@@ -77,7 +77,13 @@ def check_network(network: keras.Layer, strategy: tf.distribute.Strategy) -> Non
 
 
 def check_optimizer(model: keras.Model) -> None:
-    """Refuse an optimizer that was built before a weight became trainable."""
+    """Refuse an optimizer that cannot take this model's steps."""
+    accumulates = internals.inner_optimizer(model.optimizer).gradient_accumulation_steps
+    if accumulates and model.distribute_strategy.num_replicas_in_sync > 1:
+        raise ValueError(
+            "Keras cannot accumulate gradients on several replicas. Leave out "
+            "`gradient_accumulation_steps`, and raise `batch_size` instead."
+        )
     known = set(map(id, internals.updated_by(model.optimizer)))
     for weight in model.trainable_weights:
         if id(weight) not in known:

@@ -107,3 +107,19 @@ def test_a_network_from_outside_the_strategys_scope_is_refused(mirrored):
     network = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3)])
     with pytest.raises(ValueError, match="scope"), mirrored.scope():
         fisher_model(network).fit_fragments(FRAGMENTS, verbose=0)
+
+
+def test_predict_on_replicas_before_any_fit_and_in_bfloat16(mirrored):
+    with mirrored.scope():
+        last = keras.layers.Dense(3, dtype="mixed_bfloat16")
+        model = fisher_model(keras.Sequential([keras.Input((4,)), last]))
+    x = FRAGMENTS[0][0]
+    found = model.predict(x, verbose=0).astype("float32")
+    np.testing.assert_allclose(found, x @ last.kernel.numpy(), atol=0.03)
+
+
+def test_gradient_accumulation_on_replicas_is_refused(mirrored):
+    with mirrored.scope():
+        model = fisher_model(optimizer=keras.optimizers.SGD(gradient_accumulation_steps=2))
+    with pytest.raises(ValueError, match="raise `batch_size`"):
+        model.fit_fragments(FRAGMENTS)

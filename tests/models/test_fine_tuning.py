@@ -11,6 +11,7 @@ from reference import (
     SPARSE,
     assert_diagonal_is,
     assert_same_weights,
+    blobs,
     fisher_model,
     flat,
     gauss_newton,
@@ -21,11 +22,6 @@ from reference import (
 )
 
 X, Y = table(60)
-
-
-def blobs(rows, classes, seed=0):
-    y = np.resize(classes, rows)
-    return table(rows, seed)[0] + 4 * np.eye(4, dtype="float32")[y], y
 
 
 @pytest.mark.parametrize(

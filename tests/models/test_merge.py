@@ -7,7 +7,16 @@ from keras import layers
 from keras.optimizers import Adam
 
 import keras_shift as ks
-from reference import assert_same_weights, fisher_model, flat, mlp, penalty_after, state, table
+from reference import (
+    assert_same_weights,
+    blobs,
+    fisher_model,
+    flat,
+    mlp,
+    penalty_after,
+    state,
+    table,
+)
 
 RNG = np.random.default_rng(0)
 XS = [RNG.normal(shift, 1, (rows, 3)) for shift, rows in ((0, 40), (1, 2), (-2, 900), (1, 30))]
@@ -91,11 +100,6 @@ def test_sites_that_trained_adapters_merge_unless_their_kernels_differ():
     assert ks.merge([first, site(0, 0.2)], verbose=0).contents().fragments == 2
     with pytest.raises(ValueError, match=r"frozen weight 0\.kernel"):
         ks.merge([first, site(1, 0.2)])
-
-
-def blobs(rows, classes, seed=0):
-    y = np.resize(classes, rows)
-    return table(rows, seed)[0] + 4 * np.eye(4, dtype="float32")[y], y
 
 
 def trained_sites(rehearsal):

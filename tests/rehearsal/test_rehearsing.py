@@ -10,13 +10,7 @@ from keras import layers
 from keras.optimizers import SGD, Adam
 
 from keras_shift.models.memory import Memory
-from reference import SPARSE, assert_same_weights, fisher_model, flat, mlp, state, table
-
-
-def blobs(rows, classes, seed=0):
-    x, y = table(rows, seed)[0], np.resize(classes, rows)
-    return x + 4 * np.eye(4, dtype="float32")[y], y
-
+from reference import SPARSE, assert_same_weights, blobs, fisher_model, flat, mlp, state, table
 
 IN_TURN = [blobs(128, [0, 1]), blobs(96, [2, 3], 1)]
 TEST = blobs(400, [0, 1, 2, 3], 2)

@@ -123,7 +123,7 @@ def _require_alike(site: Site, first: Site) -> None:
     if bool(stores[0]) != bool(stores[1]):
         warnings.warn(
             f"Only one of {first.name} and {site.name} kept moments or rows, so the merged model "
-            "will favour it. Give every site the same `rehearsal`.",
+            "will favour it. The other has no `rehearsal`, or too few rows for it.",
             stacklevel=4,
         )
     others = Weights(first.model.network).variables
