@@ -19,6 +19,8 @@ from .table import NO_NUMBER, Cells, Table, fold, tidy
 
 _MOST_NEW_NAMES = 100  # kept for a column's note, so that a long file takes no more memory
 _FAR = 3.5  # standard deviations
+_VERY_FAR = 5.0  # after the scaler has drawn values in: about 6 standard deviations
+_FEW_ROWS = 5
 _NARROW = 0.05  # of the coding's standard deviation
 _ENOUGH_ROWS = 20  # to judge a column's spread
 
@@ -178,7 +180,9 @@ class _Spread:
         count = np.maximum(self.count, 1)
         variance = self._squares / count - (self._sum / count) ** 2
         is_narrow = (self.count >= _ENOUGH_ROWS) & (variance > 1e-12) & (variance < _NARROW**2)
-        return is_narrow | (2 * self._far > self.count)
+        # A row or two can be far out by nature, unless they are very far.
+        is_telling = (self.count >= _FEW_ROWS) | (self._squares / count > _VERY_FAR**2)
+        return is_narrow | (is_telling & (2 * self._far > self.count))
 
 
 def _inputs(shape: tuple[int, ...] | None) -> str:

@@ -116,6 +116,11 @@ def test_other_units_are_noted(read, coding, column, factor):
     assert f"The scale of '{column}' is far" in note
 
 
+def test_one_row_must_be_very_far_for_a_note(read, coding):
+    notes = [read(f"age,chest pain,dose\n{age},dull,2", coding=coding).notes for age in (80, 600)]
+    assert list(map(len, notes)) == [0, 1]
+
+
 def test_markers_of_no_value_travel(read):
     coding = read("a,label\n1.5,x\n-999,y\n", missing=-999).coding
     assert np.isnan(read("a,b\n-999,1\n", coding=coding).x).all()
