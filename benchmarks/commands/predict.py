@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .. import terminal
-from ..errors import InputError
+from ..errors import InputError, users_input
 from ..handover import model_file, predictions
 from ..text import counted
 from . import model_options, options
@@ -34,11 +34,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="COL",
         help="copy a column, such as an identifier, to the output (repeatable)",
     )
+    parser.add_argument(
+        "--adapt",
+        action="store_true",
+        help="correct for a shift in the inputs, such as another device; with --by, in each group",
+    )
     model_options.add_data(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     model_file.check_destination(arguments.out, arguments.data, arguments.model)
+    if arguments.by and not arguments.adapt:
+        raise InputError(f"--by goes with --adapt. To copy the column, give --keep {arguments.by}.")
     hardware = model_file.set_up(arguments)
     model = model_file.opened_trained(arguments.model, hardware, arguments)
 
@@ -59,13 +66,25 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _answers(model: "TabularModel", arguments: argparse.Namespace) -> Iterator[predictions.Answers]:
-    from keras_shift.data.parts import read_parts
+    from keras_shift.data.parts import Part, read_parts
 
     # Nothing else tells which picture a row belongs to.
     keep = ["file"] * Path(arguments.data).is_dir() + arguments.keep
     reading = options.reading(arguments)
-    for part in read_parts(arguments.data, model.coding, keep, **reading):
-        yield part.kept, model.answer(part.x)
+    if not arguments.adapt:
+        for part in read_parts(arguments.data, model.coding, keep, **reading):
+            yield part.kept, model.answer(part.x)
+        return
+
+    from keras_shift.tabular import adapting
+
+    with users_input(str(arguments.model)):
+        reference = adapting.reference_of(model, model.coding)
+    whole = Part.joined(list(read_parts(arguments.data, model.coding, keep, **reading)))
+    terminal.note(f"Adapting to {counted(len(whole.x), 'row')}…")
+    with users_input():
+        outputs = adapting.outputs(model, model.coding, whole, reference)
+    yield whole.kept, model.decode(outputs)
 
 
 def _counted(parts: Iterator[predictions.Answers]) -> Iterator[predictions.Answers]:

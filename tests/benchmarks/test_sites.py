@@ -100,6 +100,17 @@ def test_every_way_of_saving_gives_the_same_predictions(command, told, name):
     assert Path("p").read_text().lower() == (told / "risks.csv").read_text()
 
 
+def test_adapting_corrects_each_hospitals_instrument(command, told):
+    truth = patients(7, 52, rows=400).assign(hospital=["a", "b"] * 200)
+    truth["pressure"] += np.where(truth["hospital"] == "a", 30, -30)
+    truth.to_csv("t.csv", index=False)
+    right = []
+    for flags in ([], ["--adapt", "--by", "hospital"]):
+        assert not command("predict", told / "heart.keras", "t.csv", "--out", "p", *flags).status
+        right.append((pd.read_csv("p")["prediction"] == truth["disease"]).mean())
+    assert right[1] > right[0] + 0.15
+
+
 def test_users_text_stays_text(command, told):
     ids = ["=1+1", "007", "-5", "a;@b", 'say "x", y']
     patients(0, 50, rows=5).assign(id=ids).to_csv("t.csv", index=False)
@@ -133,6 +144,7 @@ def test_a_stop_while_saving_loses_nothing(command, told, monkeypatch):
         ("train checked.csv --from heart.keras --rehearsal rows --out m.keras", "cannot change"),
         ("train checked.csv --target disease --out no/m.keras", "not a folder that you may write"),
         ("train checked.csv --target disease --out m.h5", "must end in .keras"),
+        ("predict start.keras new.csv --adapt --out p.csv", "kept nothing of its data"),
         ("evaluate heart.keras checked.csv --metric r2", "does not suit this model"),
         ("merge heart.keras start.keras --out m.keras", "start.keras has not learned"),
     ],

@@ -12,6 +12,7 @@ import pytest
 
 import keras_shift as ks
 from keras_shift.data import DataError, DataWarning
+from keras_shift.tabular import adapting
 
 CENTRES = {"a": (0, 0), "b": (6, 0), "c": (0, 6), "d": (6, 6)}
 QUICK = {"epochs": 15, "learning_rate": 0.02}
@@ -204,3 +205,12 @@ def test_a_damaged_or_foreign_file_gets_its_cause(saved, tmp_path, message):
     UNFIT[message](saved, tmp_path / "other.keras")
     with pytest.raises(DataError, match=message):
         ks.TabularModel.load(tmp_path / "other.keras")
+
+
+def test_a_network_without_normalization_cannot_adapt():
+    network = keras.Sequential([keras.layers.Dense(2, "softmax")])
+    model = ks.TabularModel.start(site("ab"), network)
+    x = model.coding.scale(model.labelled(site("a")).x)
+    np.testing.assert_allclose(model.predict_proba(site("a")), network(x), atol=1e-6)
+    with pytest.raises(ValueError, match="this network has none"):
+        adapting.reference_of(model, model.coding)
