@@ -5,6 +5,7 @@ model: it takes the one that earlier runs used, and resets it.
 """
 
 import functools
+import math
 from typing import Any
 
 import keras
@@ -17,17 +18,26 @@ from keras_shift.compat.internals import all_layers
 from ..hardware import Hardware, precision
 from . import networks
 from .settings import Recipe
+from .task import Task
 
 _PREDICTION_BATCH = 512
+_STEPS_THAT_REPAY_XLA = (
+    1000  # in one run, for each time that it compiles; a comparison has many runs
+)
 
 
 class Learner:
     """One network, and a compiled model around it for each way of training it."""
 
     def __init__(
-        self, shape: tuple[int, ...], classes: int, recipe: Recipe, hardware: Hardware
+        self,
+        shape: tuple[int, ...],
+        classes: int,
+        recipe: Recipe,
+        hardware: Hardware,
+        xla: bool | str,
     ) -> None:
-        self._shape, self._classes = shape, classes
+        self._shape, self._classes, self._xla = shape, classes, xla
         self.recipe, self._hardware = recipe, hardware
         self._models: dict[Any, Any] = {}
         self._initial: tuple[int, list[np.ndarray]] | None = None
@@ -90,7 +100,7 @@ class Learner:
             model.compile(
                 keras.optimizers.Adam(self.recipe.learning_rate),
                 self._loss(),
-                jit_compile=wants_xla(self.recipe.network, self._hardware),
+                jit_compile=self._xla,
             )
         return model
 
@@ -103,7 +113,14 @@ class Learner:
 
 
 # One at a time: runs come dataset by dataset, and memory stays flat however many there are.
-shared_learner = functools.lru_cache(maxsize=1)(Learner)
+_shared = functools.lru_cache(maxsize=1)(Learner)
+
+
+def learner_for(task: Task, recipe: Recipe, hardware: Hardware, seed: int) -> Learner:
+    xla = wants_xla(recipe, [len(x) for x, _ in task.training.fragments], hardware)
+    learner = _shared(task.test[0].shape[1:], task.classes, recipe, hardware, xla)
+    learner.seed = seed
+    return learner
 
 
 def build_network(recipe: Recipe, shape: tuple[int, ...], classes: int) -> keras.Model:
@@ -112,9 +129,13 @@ def build_network(recipe: Recipe, shape: tuple[int, ...], classes: int) -> keras
     return networks.build(recipe.network, shape, classes or 1, normalization)
 
 
-def wants_xla(network: str, hardware: Hardware) -> bool | str:
-    """On one CPU, XLA speeds dense networks up and slows convolutions down.
+def wants_xla(recipe: Recipe, sizes: list[int], hardware: Hardware) -> bool | str:
+    """On one CPU, XLA slows convolutions down, and compiles anew for each size of a fragment.
 
     Elsewhere Keras decides by the device, and turns it off under a strategy that cannot take it.
     """
-    return networks.hidden_widths(network) is not None if hardware.is_one_cpu else "auto"
+    if not hardware.is_one_cpu:
+        return "auto"
+    steps = recipe.epochs * sum(math.ceil(size / recipe.batch_size) for size in sizes)
+    is_dense = networks.hidden_widths(recipe.network) is not None
+    return is_dense and steps >= _STEPS_THAT_REPAY_XLA * len(set(sizes))

@@ -119,11 +119,10 @@ def _check(source: Source, settings: Settings) -> None:
 
 
 def _perform(run: Run, source: Source, settings: Settings, hardware: Hardware) -> Result:
-    from .learner import shared_learner
+    from .learner import learner_for
 
     task = prepare(source.dataset, settings, run.seed)
-    learner = shared_learner(task.test[0].shape[1:], task.classes, settings.recipe, hardware)
-    learner.seed = run.seed
+    learner = learner_for(task, settings.recipe, hardware, run.seed)
     details = task.sizes() | train_and_test(METHODS[run.method], run.options, learner, task)
     if beside := METHODS[run.method].beside:
         details["beside"] = {

@@ -10,7 +10,7 @@ import keras_shift as ks
 from benchmarks.comparison import learner as learners
 from benchmarks.comparison.learner import wants_xla
 from benchmarks.comparison.methods import METHODS
-from benchmarks.comparison.settings import Settings
+from benchmarks.comparison.settings import Recipe, Settings
 from benchmarks.comparison.task import Training
 from benchmarks.datasets import Source
 from benchmarks.hardware import Hardware
@@ -34,9 +34,7 @@ def data():
 def learner():
     settings = Settings.suiting(Source.of(ks.data.load("pima")), network="4", epochs=EPOCHS)
     settings = dataclasses.replace(settings, learning_rate=0.05)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(learners, "wants_xla", lambda *_: False)  # quicker to start
-        yield learners.Learner((2,), 2, settings.recipe, Hardware.find("single"))
+    return learners.Learner((2,), 2, settings.recipe, Hardware.find("single"), xla=False)
 
 
 def flat(network):
@@ -134,9 +132,11 @@ def test_diws_weights_reach_the_learner(learner, data):
 
 def test_xla_is_chosen_by_network_and_device():
     cpu, gpu = (Hardware("single", None, (f"/device:{kind}:0",)) for kind in ("CPU", "GPU"))
-    assert wants_xla("100-100", cpu) is True
-    assert wants_xla("lenet", cpu) is False
-    assert wants_xla("lenet", gpu) == "auto"
+    dense, lenet = (Recipe(name, False, 100, 32, 1e-3, "float32") for name in ("100-100", "lenet"))
+    assert wants_xla(dense, [100] * 5, cpu) is True
+    assert wants_xla(dense, [100, 101, 102, 103, 104], cpu) is False
+    assert wants_xla(lenet, [100] * 5, cpu) is False
+    assert wants_xla(lenet, [100] * 5, gpu) == "auto"
 
 
 def test_replay_adds_the_validation_rows_to_every_fragment(learner, data):

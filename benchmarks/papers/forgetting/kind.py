@@ -56,11 +56,10 @@ def columns(record: Record) -> dict[str, Any]:
 
 
 def _perform(run: Run, source: Source, recipe: Recipe, hardware: Hardware) -> Result:
-    from ...comparison.learner import shared_learner
+    from ...comparison.learner import learner_for
 
     task = prepare(run.dataset, source.dataset, run.seed)
-    learner = shared_learner(task.test[0].shape[1:], task.classes, recipe, hardware)
-    learner.seed = run.seed
+    learner = learner_for(task, recipe, hardware, run.seed)
     notes = list(METHODS[run.method].train(learner, task.training, **run.options))
     tester, outputs = Tester(task), learner.predict(task.test[0])
     details = {
