@@ -19,7 +19,7 @@ from ..errors import users_input
 from ..records import Record
 from . import options
 
-DEMO = "ionosphere"
+DEMO = "wdbc"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -16,6 +16,7 @@ from .verdict import Verdict, judge
 
 _OWN_ORDER = ("column", "order")  # the splits in which a next fragment is a real thing
 _LITTLE = 3  # times the smallest worthwhile gain
+_NOTABLE_DUPLICATES = 0.005
 _RARE = 0.9  # with so large a majority, accuracy says little
 
 
@@ -89,7 +90,7 @@ class Advice:
     def _change(self, gain: Gain) -> str:
         if gain.interval[1] < 0:
             return f"loses {self._amount(gain, -1)}"
-        return f"gains {self._amount(gain)}"
+        return f"{'gains' if gain.mean >= 0 else 'differs by'} {self._amount(gain)}"
 
     def _on_all_fragments(self) -> str:
         comparison, verdict = self.comparison, self.verdict
@@ -117,9 +118,9 @@ class Advice:
             return f"{text}, and there is little to gain: {even} {self._change(pooling)}."
         text += f". The best, {best}, {self._change(largest)}"
         if largest.mean < verdict.worthwhile:
-            return f"{text}, which is too little to matter." if largest.mean > 0 else f"{text}."
+            return f"{text}."
         if largest.interval[0] > 0:
-            return f"{text}, but it was not the main comparison, and may be the luckiest."
+            return f"{text}. It was not the main comparison, so it needs more --seeds to be sure."
         return f"{text}. More rows or --seeds would narrow that."
 
     def _on_the_next_fragment(self, verdict: Verdict) -> str:
@@ -200,9 +201,9 @@ class Advice:
         comparison, settings = self.comparison, self.comparison.run.settings
         counts = comparison.by_seed(comparison.constant_name or "", "duplicates")
         share = sum(counts.values()) / max(len(counts), 1) / comparison.details["test_rows"]
-        if share:
+        if share >= _NOTABLE_DUPLICATES:
             yield (
-                f"{max(share, 0.001):.1%} of the test rows are duplicates of training rows in "
+                f"{share:.1%} of the test rows are duplicates of training rows in "
                 "their inputs. If they are the same cases, the scores are too good."
             )
         if networks.is_file(settings["network"]):

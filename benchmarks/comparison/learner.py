@@ -6,6 +6,7 @@ model: it takes the one that earlier runs used, and resets it.
 
 import functools
 import math
+import warnings
 from typing import Any
 
 import keras
@@ -21,9 +22,7 @@ from .settings import Recipe
 from .task import Task
 
 _PREDICTION_BATCH = 512
-_STEPS_THAT_REPAY_XLA = (
-    1000  # in one run, for each time that it compiles; a comparison has many runs
-)
+_STEPS_THAT_REPAY_XLA = 1000  # in each of a comparison's runs, for each time that it compiles
 
 
 class Learner:
@@ -74,9 +73,12 @@ class Learner:
     def fit(self, model: Any, fragment: tuple[np.ndarray, ...], **arguments: Any) -> Any:
         """Train on the next fragment, and return its history."""
         epochs, batch_size = self.recipe.epochs, self.recipe.batch_size
-        (history,) = model.fit_fragments(
-            [fragment], epochs, batch_size, verbose=0, validation_freq=epochs, **arguments
-        )
+        with warnings.catch_warnings():
+            # It would come for each rare class of each fragment, and the scores show what it costs.
+            warnings.filterwarnings("ignore", "No moments were kept")
+            (history,) = model.fit_fragments(
+                [fragment], epochs, batch_size, verbose=0, validation_freq=epochs, **arguments
+            )
         return history
 
     def predict(self, x: np.ndarray) -> np.ndarray:

@@ -64,7 +64,24 @@ def penalised(learner: "Learner", data: Training, strength: float, **options: An
     model = learner.model("FisherModel", **options)
     model.strength = strength
     for fragment in data.fragments:
-        learner.fit(model, fragment, max_examples=_fisher_rows(fragment, data) if strength else 1)
+        rows = _fisher_rows(fragment, data) if strength else 1
+        # Moments are taken from the same rows as the Fisher, and so need them all.
+        learner.fit(model, fragment, max_examples=None if "rehearsal" in options else rows)
+        yield {}
+
+
+def merged(learner: "Learner", data: Training, rounds: int, **options: Any) -> Stages:
+    import keras_shift as ks
+
+    model = learner.model("FisherModel", **options)
+    model.strength = 1.0
+    for _ in range(rounds):
+        start, sites = learner.network.get_weights(), []
+        for fragment in data.fragments:
+            learner.restart(model, start)
+            learner.fit(model, fragment)
+            sites.append(model.copy())
+        learner.network.set_weights(ks.merge(sites, verbose=0).network.get_weights())
         yield {}
 
 
@@ -213,6 +230,7 @@ METHODS = {
         sequential,
         "one model carried through the fragments: the control",
         "#000000",
+        flags=("--rehearsal", "none", "--strength", "0"),
     ),
     "c3": Method(
         penalised,
@@ -239,6 +257,31 @@ METHODS = {
         "#56b4e9",
         {"strength": 1.0},
         price=_FISHER,
+        flags=("--rehearsal", "none"),
+    ),
+    "moments": Method(
+        penalised,
+        "fisher-1, with rehearsal on draws from each class's moments",
+        "#009e73",
+        {"strength": 1.0, "rehearsal": "moments"},
+        price=_MOMENTS,
+        flags=(),
+    ),
+    "moments-only": Method(
+        penalised,
+        "moments without the penalty",
+        "#7fcdbb",
+        {"strength": 0.0, "rehearsal": "moments"},
+        price=_MOMENTS,
+        flags=("--strength", "0"),
+    ),
+    "rows": Method(
+        penalised,
+        "fisher-1, with rehearsal on a sample of the earlier rows",
+        "#006d2c",
+        {"strength": 1.0, "rehearsal": "rows"},
+        price="The model's file holds real rows of every fragment.",
+        flags=("--rehearsal", "rows"),
     ),
     "replay": Method(
         replayed,
@@ -256,10 +299,36 @@ METHODS = {
     "average-3": Method(
         averaged, "three rounds of average", "#80509a", {"rounds": 3}, in_turn=False
     ),
+    "merge": Method(
+        merged,
+        "each fragment trains from the same weights, with moments, and the models are merged",
+        "#e7298a",
+        {"rounds": 1, "rehearsal": "moments"},
+        in_turn=False,
+        price=f"The sites can train at the same time. {_MOMENTS}",
+        flags=(),
+    ),
+    "merge-3": Method(
+        merged,
+        "three rounds of merge",
+        "#980043",
+        {"rounds": 3, "rehearsal": "moments"},
+        in_turn=False,
+        price=f"The sites exchange files three times. {_MOMENTS}",
+    ),
+    "merge-fisher": Method(
+        merged,
+        "merge without moments",
+        "#f4a3c8",
+        {"rounds": 1},
+        in_turn=False,
+        price=f"The sites can train at the same time. {_FISHER}",
+        flags=("--rehearsal", "none"),
+    ),
     "iw": Method(
         weighted,
         "rows weighted towards the validation data by a classifier",
-        "#009e73",
+        "#a6761d",
         {"estimator": "ClassifierRatio"},
         price=_SAMPLE,
     ),
@@ -286,7 +355,7 @@ METHODS = {
     ),
 }
 
-DEFAULT_METHODS = (CEILING, CONTROL, "fisher-1")
+DEFAULT_METHODS = (CEILING, CONTROL, "fisher-1", "moments", "merge")
 # First those that need no sample of other fragments. Any other follows in the order above.
 PREFERRED = ("moments", "fisher-1", "merge", "fisher", "replay")
 

@@ -62,7 +62,7 @@ def jobs(
 def with_scaling(source: Source, settings: Settings) -> Settings:
     """Let all training rows set a table's scales, if those of its first fragment will not do."""
     dataset = source.dataset
-    if source.embedded or dataset.x.ndim != 2 or dataset.y is None:
+    if source.embedded or dataset.x.ndim != 2 or dataset.y is None or settings.corruption:
         return settings
     with users_input(dataset.name):
         will_do = is_first_a_yardstick(dataset, settings)

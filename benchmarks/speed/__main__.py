@@ -17,13 +17,14 @@ Group = Callable[[int, int], Iterator[Row]]  # takes the rows of an epoch and th
 
 def topics() -> dict[str, list[Group]]:
     """The tables, each with the groups of its rows."""
-    from . import adaptation, command, growth, library, reading, weighting
+    from . import adaptation, command, growth, library, reading, remembering, weighting
 
     return {
         "Time": [
             library.penalty,
             library.consolidate,
             library.transformer,
+            remembering.rotated_run,
             library.diw,
             library.adaptive,
             adaptation.stream,
@@ -32,7 +33,14 @@ def topics() -> dict[str, list[Group]]:
             command.demo,
             command.usage,
         ],
-        "Growth": [growth.resnet, growth.more_rows, growth.more_fragments, command.more_runs],
+        "Growth": [
+            growth.resnet,
+            growth.more_rows,
+            growth.more_fragments,
+            command.more_runs,
+            remembering.saved_moments,
+            remembering.merge,
+        ],
         "Weighting": [weighting.kmm_against_adapt, weighting.kmm_growth],
         "Reading": [reading.reading],
     }

@@ -211,6 +211,7 @@ def test_json_with_a_rare_class_and_duplicates(compare, no_figures):
     assert 'always answering "no"' in found["advice"][0]
     (share,) = [text.partition("%")[0] for text in found["advice"] if "duplicates" in text]
     assert float(share) == pytest.approx(64, abs=6)  # the chance that a row's twin is trained on
+    assert found["commands"][0].startswith("keras-shift train rare.csv --by site --target label")
 
 
 def test_a_users_network_with_normalization_and_another_metric(compare, results, no_figures):

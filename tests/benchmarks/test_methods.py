@@ -48,14 +48,18 @@ def stages(name, learner, data, seed=0, **options):
     return list(zip(*((flat(learner.network), notes) for notes in trained), strict=True))
 
 
-def by_hand(model_class, fragments, seed=0, fit=None, **options):
+def by_hand(*arguments, **options):
+    return flat(trained(*arguments, **options).network)
+
+
+def trained(model_class, fragments, seed=0, fit=None, **options):
     """What a user of the library gets, from a new network and a new model."""
     keras.utils.set_random_seed(seed)
     model = model_class(ks.networks.mlp(2, 2), seed=seed, **options)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(keras.optimizers.Adam(0.05), loss, jit_compile=False)
     model.fit_fragments(fragments, epochs=EPOCHS, batch_size=32, verbose=0, **fit or {})
-    return flat(model.network)
+    return model
 
 
 def same(a, b):
@@ -68,6 +72,8 @@ def same(a, b):
         ("c3", {"strength": 0.1, "structure": "diagonal"}),
         ("c3-trace", {"strength": 0, "structure": "diagonal", "trace_strength": 0.1}),
         ("fisher-1", {}),
+        ("moments", {"rehearsal": "moments"}),
+        ("moments-only", {"rehearsal": "moments", "strength": 0}),
     ],
 )
 def test_a_reused_penalised_model_gives_a_new_ones_weights(learner, data, name, options):
@@ -155,3 +161,8 @@ def test_average_weighs_sites_by_their_rows(learner, data):
     assert same(rounds[0], 0.75 * large + 0.25 * small)
     assert len(rounds) == 3
     assert not same(rounds[0], rounds[1])
+
+
+def test_merge_gives_what_separate_sites_get(learner, data):
+    sites = [trained(ks.FisherModel, [each], rehearsal="moments") for each in data.fragments]
+    assert same(stages("merge", learner, data)[0][-1], flat(ks.merge(sites, verbose=0).network))

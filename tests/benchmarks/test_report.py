@@ -83,6 +83,19 @@ def test_users_text_stays_text(command, tmp_path, record, results):
     assert results(tmp_path)[0]["dataset"].startswith("'=1+1;'@x <b>")
 
 
+def test_a_command_to_copy_stays_text(command, tmp_path, record, no_figures):
+    made = [record(m, seed) for m in ("sequential", "c3", "majority") for seed in range(3)]
+    origin = {"data": AWKWARD, "by": "```", "reading": [], "network": [], "training": []}
+    for each in made:
+        each.result.details["origin"] = origin
+    out = command("report", filled(tmp_path, made)).out
+    expected = f"keras-shift train '{SHOWN}' --by '```'"
+    assert expected in out
+    markdown = MarkdownIt().render((tmp_path / "report.md").read_text())
+    for page in Page((tmp_path / "report.html").read_text()), Page(markdown):
+        assert any(text.startswith(expected) for text in page.texts)
+
+
 def test_labels_that_the_font_lacks_become_numbers():
     axes = plotting.new_figure(2, 2).add_subplot()
     plotting.label_fragments(axes, "x", ["東京", "大阪"])
