@@ -51,7 +51,7 @@ def lesson_of(
                 "The Fisher has NaN or infinite values, so it was not added. Check the network's "
                 "weights, and scale very large inputs down."
             )
-    store = sample and _store(model, sample)
+    store = None if sample is None else _store(model, sample)
     diagonals = (block.diagonal() for block in posterior.blocks)
     mark = checksum([*posterior.anchor.values(), *diagonals])
     return Memory(posterior, store and store.scaled(factor), (mark,))

@@ -120,7 +120,7 @@ class FragmentSequence:
             else:
                 history = learn(learner, training, settings)
             if self._backup is None and isinstance(fragment, StreamData):
-                checksum = passing_mark(fragment)  # a checksum costs two more readings
+                checksum: Any = passing_mark(fragment)  # a checksum costs two more readings
             else:
                 checksum = data_checksum(fragment)
             entry = {"checksum": checksum, "history": kept_of(history)}

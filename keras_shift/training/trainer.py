@@ -162,6 +162,7 @@ class Trainer:
             and compiled_loop.fits(fragment)
             and not self._model.run_eagerly
             and self._model.distribute_strategy.num_replicas_in_sync == 1
+            and not tf.distribute.has_strategy()  # inside a scope, only `strategy.run` may step
         )
 
     def _train_in_loop(

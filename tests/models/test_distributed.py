@@ -123,3 +123,12 @@ def test_gradient_accumulation_on_replicas_is_refused(mirrored):
         model = fisher_model(optimizer=keras.optimizers.SGD(gradient_accumulation_steps=2))
     with pytest.raises(ValueError, match="raise `batch_size`"):
         model.fit_fragments(FRAGMENTS)
+
+
+def test_fit_fragments_inside_the_scope_of_one_replica():
+    with tf.distribute.MirroredStrategy(["CPU:0"]).scope():
+        model = fisher_model(seed=0)
+        model.fit_fragments(FRAGMENTS, verbose=0)
+    plain = fisher_model(seed=0)
+    plain.fit_fragments(FRAGMENTS, verbose=0)
+    assert_same_weights(model, plain, atol=1e-5)
