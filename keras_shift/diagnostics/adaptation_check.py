@@ -180,7 +180,8 @@ def plot_adaptation_check(
     shift.plot(depths, check.distances, "o--", color="grey", markersize=4, label="In all")
     shift.plot(depths, check.distances_left, "o-", markersize=4, label="Left beyond the mix")
     shift.set(xlabel="Normalization layer", ylabel="Shift (training deviations)")
-    shift.set(xlim=(0.5, len(depths) + 0.5), ylim=(0, None))
+    top = 1.1 * max(check.distances.max(), check.distances_left.max(), 0.01)
+    shift.set(xlim=(0.5, len(depths) + 0.5), ylim=(0, top))
     shift.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     for ax in (mix, shift):
         ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)
