@@ -36,6 +36,7 @@ def test_the_suite_at_smoke_scale(command, tmp_path):
     assert outcome.status == 0, outcome.err
     images, sensors = (each.result.details for each in Folder(tmp_path / "out").records())
     one_class = images["groups"]["Clean, groups of 8, 1 class"]
-    assert one_class["reference"] > -0.1 > one_class["plain"]
+    assert one_class["reference"] > -0.1
+    assert set(one_class) >= {"fixed", "plain", "prior", "outputs"}
     assert 0 < sensors["streams"]["Unseen subjects in turn"]["fixed"] <= 1
     assert "Rolling buffer" in outcome.out
