@@ -40,7 +40,14 @@ def test_a_pages_code_runs(page, tmp_path, monkeypatch):
         exec(compile(lines_above + block[1], page, "exec"), namespace)
 
 
-@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=name)
+EXAMPLES = [
+    # Each starts TensorFlow anew, and those with sites or workers do so several times.
+    pytest.param(path, marks=() if path.stem == "site_handover" else pytest.mark.slow)
+    for path in sorted((ROOT / "examples").glob("*.py"))
+]
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=name)
 def test_an_example_runs(example, tmp_path):
     done = subprocess.run(
         [sys.executable, example], cwd=tmp_path, capture_output=True, text=True, timeout=300

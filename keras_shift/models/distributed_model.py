@@ -15,6 +15,7 @@ from keras.callbacks import History
 from ..aliases import Logs, State, Tree
 from ..compat import internals
 from ..compat.strategies import from_chief
+from ..states import checksum
 from ..training.checks import BadDataError, DivergenceError, EpochGuard, check_steps
 from ..training.fit_data import ArrayData, FitData, as_data
 from ..training.identity import digest, network_digest
@@ -199,7 +200,8 @@ class DistributedModel(StatefulModel):
         if not self.compiled:
             raise ValueError("Call `compile()` before `fit_fragments()`.")
         if self.seed is None and self._drawn_seed < 0:
-            drawn = np.int64(random.getrandbits(62))  # as in Keras, so `set_random_seed` fixes it
+            # `set_random_seed` fixes this state. Only reading it leaves later draws as they were.
+            drawn = np.int64(checksum([random.getstate()[1]]))
             self._drawn_seed = int(from_chief(self.distribute_strategy, [drawn])[0])
         self._control.restore_rate()
         sequence = FragmentSequence(learner, settings, rounds, self._bookmark, search)

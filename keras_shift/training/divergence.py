@@ -156,6 +156,7 @@ def advice_on_scale(fragment: FitData) -> str | None:
             return (
                 f"The {name} reach {largest:.2g}, a scale on which training overflows or diverges, "
                 "so the model was put back as it was. Scale them to about 1, alike in every "
-                "fragment; `keras_shift.data.Scaler` does that for a table."
+                "fragment; `keras_shift.data.Scaler` does that for a table. Then, if need be, "
+                "lower the learning rate."
             )
     return None

@@ -116,6 +116,7 @@ sys.exit(cli.main())
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the limit on mappings is Linux's")
+@pytest.mark.slow
 def test_a_new_process_and_a_kill_change_no_result(command, sites, no_figures):
     shutil.copy(sites, "copy.csv")
     Path("doomed.py").write_text(DOOMED)
@@ -165,6 +166,7 @@ def test_a_failed_run_is_recorded_and_tried_again(compare, monkeypatch, no_figur
     assert [each.status for each in runs("out")] == ["ok"] * 4
 
 
+@pytest.mark.slow
 def test_more_seeds_compile_nothing_more(compare, monkeypatch, no_figures):
     compare()
     monkeypatch.delattr(learner.Learner, "_compiled")
@@ -275,6 +277,7 @@ sys.exit(main([*sys.argv[1:], "--out", f"worker-{index}"]))
 """
 
 
+@pytest.mark.slow
 def test_two_workers_follow_the_chief_who_alone_writes(compare, sites, no_figures):
     compare("--out one")
     compare("--out worker-0 --seeds 1")  # so only the chief knows that seed 0 is done

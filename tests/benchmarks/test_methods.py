@@ -76,6 +76,7 @@ def same(a, b):
         ("moments-only", {"rehearsal": "moments", "strength": 0}),
     ],
 )
+@pytest.mark.slow
 def test_a_reused_penalised_model_gives_a_new_ones_weights(learner, data, name, options):
     stages(name, learner, data, seed=1)
     weights = stages(name, learner, data)[0][-1]
@@ -115,6 +116,7 @@ def test_isolated_forgets_and_pooled_sees_everything(learner, data):
         ("iwcv", "ClassifierRatio", {"exponents": [0.4, 0.8]}),
     ],
 )
+@pytest.mark.slow
 def test_the_weights_reach_the_learner(learner, data, name, estimator, options):
     weights, notes = stages(name, learner, data, **options)
     weighted = []

@@ -48,6 +48,7 @@ def test_the_variants_are_the_librarys():
     assert tuple(VARIANTS) == ks.networks.NORMALIZATIONS
 
 
+@pytest.mark.slow
 def test_images_at_smoke_scale(run, tmp_path):
     fixed, instance, adaptive = (record.result.details for record in run("norm-images"))
     assert len(list((tmp_path / "cache").iterdir())) == 2
@@ -61,11 +62,13 @@ def test_images_at_smoke_scale(run, tmp_path):
     assert errors[0] > errors[1]
 
 
+@pytest.mark.slow
 def test_convergence_at_smoke_scale(run, tmp_path):
     assert sorted(len(each.result.details["curve"]) for each in run("norm-convergence")) == [1, 2]
     assert list(tmp_path.glob("out/figures/*convergence.png"))
 
 
+@pytest.mark.slow
 def test_sensors_at_smoke_scale(run):
     fixed, adaptive = (record.result.details for record in run("norm-sensors"))
     assert fixed["shuffled"] == fixed["in_order"]
@@ -74,6 +77,7 @@ def test_sensors_at_smoke_scale(run):
     assert errors[0] > errors[1]
 
 
+@pytest.mark.slow
 def test_invariance_at_smoke_scale(run):
     corruption, subject = (record.result.details for record in run("norm-invariance"))
     assert corruption["chance"] == pytest.approx(1 / 19, abs=1e-4)
@@ -91,7 +95,7 @@ def test_the_papers_preset_builds_and_steps(run, suite):
 
 @pytest.mark.parametrize("scale", ["cpu", "paper"])
 def test_suites_ask_for_the_same_trainings_so_that_they_share_them(scale):
-    (cifar, _), convergence, (hapt,), probes = (suites.read(n, scale).entries for n in SUITES)
+    (cifar, _), convergence, (hapt, *_), probes = (suites.read(n, scale).entries for n in SUITES)
     assert ImageRecipe.of(cifar) == ImageRecipe.of(convergence[0]) == ImageRecipe.of(probes[0])
     assert SensorRecipe.of(hapt) == SensorRecipe.of(probes[1])
 
@@ -159,8 +163,8 @@ def test_test_batches_keep_to_one_group_and_rows_come_back_in_order():
 
 def test_a_batch_of_one_class_loses_the_mean_that_tells_the_classes_apart():
     y = np.arange(64) % 2
-    pixels = np.eye(2, dtype="float32")[y].reshape(64, 1, 1, 2)
-    steps = [keras.Input((1, 1, 2)), ks.layers.AdaptiveNormalization(), keras.layers.Flatten()]
+    pixels = np.eye(2, dtype="float32")[y].reshape(64, 1, 1, 2).repeat(2, axis=2)
+    steps = [keras.Input((1, 2, 2)), ks.layers.AdaptiveNormalization(), keras.layers.Flatten()]
     shifted = Images(pixels, y, np.arange(64), np.full(64, 5))
     trial = images.Trial(
         SimpleNamespace(batch_size=32),

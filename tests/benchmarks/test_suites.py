@@ -163,6 +163,7 @@ def test_missing_data_is_reported_until_it_is_found(run, sites, results):
     assert [row["status"] for row in results(Path("out"))] == ["ok"] * 8
 
 
+@pytest.mark.slow
 def test_shards_merge_into_an_unbroken_run_whatever_data_each_lacks(run, command, sites):
     text = SMALL.replace('"sites.csv"', '"later.csv", "sites.csv"').replace(
         "seeds = 2", "seeds = 4"
@@ -212,6 +213,7 @@ def test_the_cache_trains_once_for_each_key_and_survives_damage(tmp_path):
 
 @pytest.mark.parametrize("scale", ["smoke", pytest.param("rehearsal", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", OURS)
+@pytest.mark.slow
 def test_our_suites_run(command, name, scale):
     status, out, err = command("run", name, "--scale", scale, "--out", "out")
     assert status == 0, err

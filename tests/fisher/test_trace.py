@@ -52,6 +52,7 @@ def test_one_step_follows_the_closed_form(estimator, copies, atol):
     np.testing.assert_allclose(step(0.0)[0] - weights, 0.1 * np.array(slope), atol=atol)
 
 
+@pytest.mark.slow
 def test_weights_without_a_tap_are_estimated_without_bias():
     network = keras.Sequential([keras.Input((2, 2)), layers.SimpleRNN(2), layers.Dense(3)])
     x = X.reshape(5, 2, 2)

@@ -333,6 +333,7 @@ def test_two_replicas_fit_and_predict_as_one_does(wrap, mirrored):
 @pytest.mark.parametrize(
     ("policy", "averaging"), [("mixed_float16", "batch"), ("mixed_bfloat16", "instance")]
 )
+@pytest.mark.slow
 def test_a_fisher_model_in_mixed_precision_on_two_replicas_learns_as_float32_on_one(
     policy, averaging, mirrored
 ):

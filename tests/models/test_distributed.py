@@ -49,7 +49,9 @@ def test_two_replicas(job, on_one_device, mirrored, tmp_path):
     assert_same(JOBS[job](mirrored, tmp_path), on_one_device(job))
 
 
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize(
+    "job", [pytest.param(job, marks=() if job == "rehearsal" else pytest.mark.slow) for job in JOBS]
+)
 def test_a_whole_program_inside_the_strategys_scope(job, on_one_device, mirrored, tmp_path):
     with mirrored.scope():
         found = JOBS[job](mirrored, tmp_path)

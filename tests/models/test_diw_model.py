@@ -155,6 +155,7 @@ def test_options_survive_the_config():
 
 
 @pytest.mark.parametrize("transform", ["loss", "hidden"])
+@pytest.mark.slow
 def test_two_replicas_give_the_weights_of_one(transform, mirrored):
     """Two of these end in a batch of one row, which leaves a replica without any."""
     with mirrored.scope():
@@ -244,6 +245,7 @@ def test_named_inputs_and_outputs_of_different_ranks():
 
 
 @pytest.mark.parametrize(("policy", "replicas"), [("mixed_float16", 2), ("mixed_bfloat16", 1)])
+@pytest.mark.slow
 def test_mixed_precision_learns_as_float32_does(model, mirrored, policy, replicas):
     x, y, wrong = noisy(300)
     with (mirrored if replicas == 2 else tf.distribute.get_strategy()).scope():

@@ -123,6 +123,7 @@ def test_decay_multiplies_the_earlier_sum():
     np.testing.assert_allclose(flat(model.fisher_diagonal()), expected, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_saved_model_goes_on_in_a_new_process(tmp_path):
     fragments = [table(rows, seed) for seed, rows in enumerate((40, 27, 65))]
     np.savez(tmp_path / "last.npz", *fragments[2])

@@ -130,6 +130,7 @@ def test_separate_kernels_convolve_each_channel_on_its_own():
     assert network.output_shape == (None, 12, 3)
 
 
+@pytest.mark.slow
 def test_a_batch_normalization_network_loads_without_this_package(tmp_path):
     network = networks.small_resnet((8, 8, 3), 3, width=0.25)
     network.save(tmp_path / "net.keras")

@@ -213,14 +213,16 @@ def test_the_monitors_direction_comes_from_the_metric_or_the_mode():
     assert model.optimizer.iterations == 0  # it was refused before any training
 
 
-def test_with_no_seed_each_model_shuffles_in_its_own_way_unless_keras_is_seeded():
+def test_with_no_seed_the_shuffling_follows_the_global_random_state():
     def run(model):
         model.fit_fragments(FRAGMENTS[:1], verbose=0)
         return flat(model.network.get_weights())
 
     models = [fisher_model() for _ in range(3)]
     keras.utils.set_random_seed(1)
-    first, second = run(models[0]), run(models[1])
+    first = run(models[0])
+    keras.utils.set_random_seed(2)
+    second = run(models[1])
     keras.utils.set_random_seed(1)
     np.testing.assert_array_equal(run(models[2]), first)
     assert np.abs(first - second).max() > 1e-5
