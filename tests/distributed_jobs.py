@@ -150,14 +150,14 @@ def backed_up(strategy, folder, dies=False):
     return model, outcome(model, *histories) | {"epochs": len(epochs)}
 
 
-def work(folder, stage):
+def work(folder, stage, names):
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     index = strategy.cluster_resolver.task_id
     own = folder / f"worker-{index}"  # machines need not share a disk
     own.mkdir(exist_ok=True)
     if stage == "first":
-        for name, job in JOBS.items():
-            np.savez(own / name, **job(strategy, own))
+        for name in names:
+            np.savez(own / name, **JOBS[name](strategy, own))
         np.savez(own / "unbroken", **backed_up(strategy, None)[1])
         backed_up(strategy, own / "backup", dies=index == 1)
     else:
@@ -169,4 +169,4 @@ def work(folder, stage):
 
 
 if __name__ == "__main__":
-    work(Path(sys.argv[1]), sys.argv[2])
+    work(Path(sys.argv[1]), sys.argv[2], sys.argv[3:])

@@ -63,6 +63,9 @@ class Objective:
         penalty.write(posterior)
         self._implicit = implicit_step.ImplicitStep(self._weights, model.damping)
         self._rehearser = Rehearser(model)
+        self._quadratic = tf.function(
+            lambda: penalty.quadratic(self._weights, model.damping)[0], autograph=False
+        )
         self._holds_statistics = self._is_implicit = False
         self.is_current = False
 
@@ -154,5 +157,4 @@ class Objective:
         strength, rows = min(self._model.strength, 1), self._penalty.count("rows")
         if not strength * rows:
             return 0.0
-        quadratic, _ = self._penalty.quadratic(self._weights, self._model.damping)
-        return strength * float(quadratic) / (rows + float(self._penalty.rows.numpy()))
+        return strength * float(self._quadratic()) / (rows + float(self._penalty.rows.numpy()))

@@ -27,14 +27,21 @@ def on_one_device(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    """The folder of a cluster that ran every job, lost a worker in the last, and was restarted."""
+def cluster(tmp_path_factory, request):
+    """The folder of a cluster that ran the chosen jobs, lost a worker, and was restarted."""
     folder = tmp_path_factory.mktemp("cluster")
-    with two_workers(distributed_jobs.__file__, folder, "first") as (_, second):
+    chosen = {item.name for item in request.session.items}
+    jobs = [job for job in JOBS if f"test_two_workers[{job}]" in chosen]
+    with two_workers(distributed_jobs.__file__, folder, "first", *jobs) as (_, second):
         assert second.wait(timeout=900) == -signal.SIGKILL
     with two_workers(distributed_jobs.__file__, folder, "again") as workers:
         assert [worker.wait(timeout=300) for worker in workers] == [0, 0]
     return folder
+
+
+def slow_but(*quick):
+    jobs = [pytest.param(job, marks=() if job in quick else pytest.mark.slow) for job in JOBS]
+    return pytest.mark.parametrize("job", jobs)
 
 
 def assert_same(found, expected, atol=1e-4):
@@ -49,16 +56,14 @@ def test_two_replicas(job, on_one_device, mirrored, tmp_path):
     assert_same(JOBS[job](mirrored, tmp_path), on_one_device(job))
 
 
-@pytest.mark.parametrize(
-    "job", [pytest.param(job, marks=() if job == "rehearsal" else pytest.mark.slow) for job in JOBS]
-)
+@slow_but("rehearsal")
 def test_a_whole_program_inside_the_strategys_scope(job, on_one_device, mirrored, tmp_path):
     with mirrored.scope():
         found = JOBS[job](mirrored, tmp_path)
     assert_same(found, on_one_device(job))
 
 
-@pytest.mark.parametrize("job", JOBS)
+@slow_but("rehearsal", "each_row_once_in_a_shuffled_epoch")
 def test_two_workers(job, on_one_device, cluster):
     for worker in range(2):
         assert_same(np.load(cluster / f"worker-{worker}" / f"{job}.npz"), on_one_device(job))
