@@ -20,34 +20,34 @@ from .workloads import (
     small_transformer,
 )
 
-_MOST_FOR_FIT = {"diagonal": 1.10, "kronecker": 1.25}
+_STRUCTURES = ("diagonal", "kronecker")
 
 
 def penalty(rows: int, repeats: int) -> Iterator[Row]:
     x, y = images(rows)
     models = {"stock": compiled(NETWORKS["LeNet"]())}
-    for structure in _MOST_FOR_FIT:
+    for structure in _STRUCTURES:
         model = compiled(ks.FisherModel(NETWORKS["LeNet"](), structure=structure))
         model.consolidate(*images(rows, seed=1), max_examples=1024)
         models[structure] = model
     epochs = {name: partial(timed_pass, model.fit, x, y, 64) for name, model in models.items()}
     seconds = alternately(epochs, repeats)
-    for structure, most in _MOST_FOR_FIT.items():
+    for structure in _STRUCTURES:
         measure = f"Penalised fit epoch, LeNet, {structure}"
-        yield compared(measure, seconds[structure], seconds["stock"], most)
+        yield compared(measure, seconds[structure], seconds["stock"], 1.1)
 
 
 def consolidate(rows: int, repeats: int) -> Iterator[Row]:
     x, y = images(rows)
     for name, network in NETWORKS.items():
         actions = {"stock": partial(timed_pass, compiled(network()).fit, x, y, 64)}
-        for structure in _MOST_FOR_FIT:
+        for structure in _STRUCTURES:
             model = compiled(ks.FisherModel(network(), structure=structure, estimator="sampled"))
             actions[structure] = partial(timed, model.consolidate, x, y)
         seconds = alternately(actions, repeats)
-        for structure in _MOST_FOR_FIT:
+        for structure in _STRUCTURES:
             measure = f"consolidate, {name}, {structure}"
-            yield compared(measure, seconds[structure], seconds["stock"], 1.5)
+            yield compared(measure, seconds[structure], seconds["stock"], 1.0)
 
 
 def transformer(rows: int, repeats: int) -> Iterator[Row]:
@@ -83,7 +83,7 @@ def adaptive(rows: int, repeats: int) -> Iterator[Row]:
     models = {"stock": stock, "adaptive": ks.make_adaptive(stock)}
     passes = {name: partial(timed_pass, model.predict, x, 64) for name, model in models.items()}
     seconds = alternately(passes, repeats)
-    yield compared("Adaptive inference, small ResNet", seconds["adaptive"], seconds["stock"], 1.5)
+    yield compared("Adaptive inference, small ResNet", seconds["adaptive"], seconds["stock"], 1.15)
 
 
 def small_fragments(rows: int, repeats: int) -> Iterator[Row]:

@@ -15,7 +15,9 @@ class Row(NamedTuple):
         value, baseline: Ours, and what it is set against, if anything.
         unit: That of both.
         target: What the ratio, or a value that stands alone, should come to.
-        quartiles: Those of the single rounds' ratios.
+        rounds: How many were timed.
+        margin: Half the width of the ratio's 95% interval, as a share of the ratio.
+        quartiles: Those of the single rounds' ratios, in records that have no margin.
     """
 
     measure: str
@@ -23,6 +25,8 @@ class Row(NamedTuple):
     baseline: float | None = None
     unit: str = "s"
     target: str = ""
+    rounds: int | None = None
+    margin: float | None = None
     quartiles: tuple[float, float] | None = None
 
 
@@ -34,6 +38,8 @@ def cells(row: Row) -> list[str]:
         f"{value:,.10g} {row.unit}",
         f"{baseline:,.10g} {row.unit}" if baseline else "",
         f"{_rounded(value / baseline):g}×" if baseline else "",
+        "" if row.margin is None else f"± {row.margin:.1%}",
+        str(row.rounds or ""),
         "{:.2f} to {:.2f}".format(*row.quartiles) if row.quartiles else "",
         row.target,
     ]
@@ -47,7 +53,7 @@ def sections(records: Sequence[Record]) -> list[Section]:
     topics = defaultdict(list)
     for details in sorted((each.result.details for each in records), key=lambda d: d["place"]):
         topics[details["topic"]].append(cells(Row(**details["row"])))
-    header = ["measure", "value", "against", "ratio", "middle half of the rounds", "target"]
+    header = ["measure", "value", "against", "ratio", "margin", "rounds", "middle half", "target"]
     found = []
     for topic, rows in topics.items():
         filled = [column for column in zip(header, *rows, strict=True) if any(column[1:])]

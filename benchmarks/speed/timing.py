@@ -1,16 +1,20 @@
 """Timing several things in turn, so that a slow spell of the machine falls on all of them."""
 
-import statistics
+import itertools
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
 import numpy as np
+from scipy.stats.mstats import trimmed_mean_ci
 
 from .table import Row
 
 Seconds = dict[str, list[float]]
+
+_MARGIN, _FEWEST_ROUNDS = 0.03, 7
+_TRIMMED = 0.2  # of the rounds, at each end: another program's burst spoils a few
 
 
 def timed(function: Callable[..., object], *args: Any, **kwargs: Any) -> float:
@@ -36,13 +40,35 @@ def timed_pass(method: Callable[..., object], *args: Any, **kwargs: Any) -> floa
 
 
 def alternately(timers: Mapping[str, Callable[[], float]], repeats: int) -> Seconds:
-    """Each timer's results. A first round, which pays for tracing, is left out."""
-    rounds = [[timer() for timer in timers.values()] for _ in range(repeats + 1)]
-    return dict(zip(timers, map(list, zip(*rounds[1:], strict=True)), strict=True))
+    """Each timer's results, for `repeats` rounds or until every ratio is known to 3%.
+
+    A first round, which pays for tracing, is left out.
+    """
+    for timer in timers.values():
+        timer()
+    seconds: Seconds = {name: [] for name in timers}
+    for rounds in range(1, repeats + 1):
+        for name, timer in timers.items():
+            seconds[name].append(timer())
+        pairs = itertools.combinations(seconds.values(), 2)
+        if rounds >= _FEWEST_ROUNDS and all(_margin(*pair) <= _MARGIN for pair in pairs):
+            break
+    return seconds
 
 
 def compared(measure: str, seconds: list[float], baseline: list[float], most: float) -> Row:
-    """The medians of both, and the quartiles of the rounds' ratios."""
-    low, high = np.percentile(np.divide(seconds, baseline), [25, 75])
-    value, against = statistics.median(seconds), statistics.median(baseline)
-    return Row(measure, value, against, "s", f"at most {most:g}×", (low, high))
+    """The geometric means of both, without the rounds whose ratios are the highest and lowest.
+
+    Both come from the same rounds, so their ratio is the mean of those rounds' ratios.
+    """
+    rounds, cut = len(seconds), int(_TRIMMED * len(seconds))
+    kept = np.argsort(np.divide(seconds, baseline))[cut : rounds - cut]
+    value, against = np.exp(np.log([seconds, baseline])[:, kept].mean(1)).tolist()
+    margin = _margin(seconds, baseline) if rounds > 2 else None
+    return Row(measure, value, against, "s", f"at most {most:g}×", rounds=rounds, margin=margin)
+
+
+def _margin(seconds: list[float], baseline: list[float]) -> float:
+    """Half the width of the ratio's 95% interval, as a share of the ratio."""
+    low, high = trimmed_mean_ci(np.log(np.divide(seconds, baseline)), (_TRIMMED, _TRIMMED))
+    return float(np.expm1((high - low) / 2))

@@ -7,7 +7,7 @@ from benchmarks.folder import Folder
 from benchmarks.papers.forgetting.sections import share_closed
 from benchmarks.speed import __main__ as speed
 from benchmarks.speed.table import Row, cells
-from benchmarks.speed.timing import compared
+from benchmarks.speed.timing import alternately, compared
 
 
 def scores(**by_method):
@@ -28,8 +28,24 @@ def test_a_share_of_a_fixed_gap_has_the_gains_error():
 
 
 def test_a_ratio_is_that_of_the_printed_times():
-    row = compared("fit", [0.6, 0.6504, 2.0], [0.9, 0.5, 0.6296], 1.25)
-    assert cells(row)[1:4] == ["0.65 s", "0.63 s", "1.03×"]
+    speeds = np.array([0.5, 2, 1, 1, 1])  # the machine's, in each round
+    ours, stock = 0.6504 / speeds * [1, 1, 1, 3, 1], 0.6296 / speeds * [1, 1, 1, 1, 3]
+    row = compared("fit", list(ours), list(stock), 1.25)
+    assert cells(row)[1:6] == ["0.65 s", "0.63 s", "1.03×", "± 0.0%", "5"]
+
+
+def test_rounds_go_on_until_the_ratio_is_known_and_its_margin_covers_the_truth():
+    rng = np.random.default_rng(0)
+
+    def measured(noise):
+        timers = {mean: lambda mean=mean: mean * rng.lognormal(0, noise) for mean in (1.2, 1.0)}
+        return compared("fit", *alternately(timers, 60).values(), 1.25)
+
+    assert measured(0.001).rounds == 7
+    assert measured(0.5).rounds == 60
+    rows = [measured(0.05) for _ in range(40)]
+    assert max(row.margin for row in rows) <= 0.03
+    assert sum(abs(row.value / row.baseline / 1.2 - 1) <= row.margin for row in rows) >= 34
 
 
 def test_measuring_a_group_again_replaces_only_its_records(command, tmp_path, monkeypatch):
