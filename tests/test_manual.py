@@ -6,6 +6,7 @@ import pkgutil
 import re
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import keras
@@ -13,10 +14,12 @@ import numpy as np
 import pytest
 
 import keras_shift as ks
+from tools import build_tutorials
+from tools.build_tutorials import BLOCK, TUTORIALS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)  # ```py is a sketch
+NUMBER = re.compile(r"\d+")
 MODULES = [
     importlib.import_module(found.name)
     for found in pkgutil.walk_packages(ks.__path__, "keras_shift.")
@@ -31,13 +34,34 @@ def name(path):
     return path.name
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(text_of(page))], ids=name)
+def run(page):
+    """The page with what its code prints. A reader who runs that code must see no warning."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        return build_tutorials.run(page)
+
+
+WITH_CODE = [page for page in PAGES if BLOCK.search(text_of(page)) and page not in TUTORIALS]
+
+
+@pytest.mark.parametrize("page", WITH_CODE, ids=name)
 def test_a_pages_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text, namespace = text_of(page), {"__name__": "__main__"}
-    for block in BLOCK.finditer(text):
-        lines_above = "\n" * text.count("\n", 0, block.start(1))
-        exec(compile(lines_above + block[1], page, "exec"), namespace)
+    run(page)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", TUTORIALS, ids=name)
+def test_a_tutorial_prints_and_draws_what_it_shows(page, tmp_path, monkeypatch):
+    """After changing one, or what it calls, run `python tools/build_tutorials.py`."""
+    monkeypatch.chdir(tmp_path)
+    shown, found = text_of(page), run(page)
+    assert NUMBER.sub("#", found) == NUMBER.sub("#", shown)
+    # The printed figures are percentages, and another processor rounds its way to others.
+    figures = [[int(each) for each in NUMBER.findall(text)] for text in (found, shown)]
+    assert figures[0] == pytest.approx(figures[1], abs=5)
+    drawn = {picture.name for picture in tmp_path.glob("*.png")}
+    assert drawn == set(re.findall(r"\]\(tutorial/(.*?)\)", shown))
 
 
 EXAMPLES = [
