@@ -7,6 +7,7 @@ prose, and draws every figure of ours from `results/SUITE/records.jsonl` by thes
   whose titles start so.
 - `{{ figure("name") }}` or `{{ figure("name", "Title") }}`: the first picture of that name.
 - `{{ provenance() }}`: the command, the machine, and the runs without a result.
+- `{{ headline() }}`: the suite's table for the README, from `headline.py`.
 
 Any other page is edited in place, and may hold one such call between two comments. The lines
 between them are replaced once the suite has records:
@@ -22,6 +23,7 @@ from pathlib import Path
 import jinja2
 
 from .folder import RECORDS, Folder
+from .headline import HEADLINES
 from .papers.kinds import reporters
 from .report import build, formats, plotting, provenance
 from .report.blocks import Figure, Section
@@ -59,6 +61,9 @@ class _Findings:
                 return formats.markdown([block], {block: formats.Picture(path, b"")})
         raise LookupError(f"The records of {self._suite} give no figure named {name!r}.")
 
+    def headline(self) -> str:
+        return formats.markdown([HEADLINES[self._suite](self._records)])
+
     def provenance(self) -> str:
         sections = [
             provenance.environment(self._records),
@@ -90,7 +95,10 @@ def render() -> tuple[dict[Path, str], dict[Path, Figure]]:
         found = findings(folder)
         template = jinja2.Template(text, undefined=jinja2.StrictUndefined)
         return template.render(
-            tables=found.tables, figure=found.figure, provenance=found.provenance
+            tables=found.tables,
+            figure=found.figure,
+            headline=found.headline,
+            provenance=found.provenance,
         )
 
     def inserted(match: re.Match[str]) -> str:

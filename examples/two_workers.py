@@ -22,9 +22,10 @@ def work(backup_dir: str) -> None:
 
     # Every worker holds the same rows.
     data = ks.data.load("wdbc")
-    parts = [part.split(validation=0) for part in ks.data.fragment(data, "shifted", 3)]
-    scaler = ks.data.Scaler().fit(parts[0][0].x)
-    fragments = [(scaler.transform(train.x), train.y) for train, _, _ in parts]
+    splits = [each.split(validation=0) for each in ks.data.fragment(data, "shifted", 3)]
+    trains, _, tests = zip(*splits, strict=True)
+    scaler = ks.data.Scaler().fit(trains[0].x)
+    fragments = [(scaler.transform(train.x), train.y) for train in trains]
 
     with strategy.scope():
         model = ks.FisherModel(ks.networks.mlp(data.x.shape[1], 2), seed=0)
@@ -32,7 +33,7 @@ def work(backup_dir: str) -> None:
         model.compile(keras.optimizers.Adam(0.01), loss, metrics=["accuracy"])
     model.fit_fragments(fragments, epochs=5, batch_size=32, backup_dir=backup_dir, verbose=0)
 
-    scores = [model.evaluate(scaler.transform(t.x), t.y, verbose=0)[1] for _, _, t in parts]
+    scores = [model.evaluate(scaler.transform(t.x), t.y, verbose=0)[1] for t in tests]
     worker = strategy.cluster_resolver.task_id
     print(f"Worker {worker}, accuracy by fragment: {', '.join(f'{s:.0%}' for s in scores)}")
 

@@ -43,7 +43,7 @@ def test_the_flags_and_the_manual_keep_up_with_the_library(capsys):
     options = set(inspect.signature(ks.data.load).parameters) - {"source", "coding"}
     assert {f"--{name.replace('_', '-')}" for name in options} <= flags
     assert set(SPLITS) == set(ks.data.SPLITS)
-    manual = (ROOT / "docs/command-line.md").read_text()
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("command-line.md", "data.md"))
     assert [name for name in (*flags - {"--help"}, *METHODS) if name not in manual] == []
 
 

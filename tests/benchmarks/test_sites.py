@@ -14,7 +14,7 @@ import keras_shift as ks
 from benchmarks import cli
 from benchmarks.text import for_spreadsheets
 
-README = Path(__file__).parents[2] / "README.md"
+ROOT = Path(__file__).parents[2]
 GRADES = np.array(["none", "mild", "severe"])
 
 
@@ -42,15 +42,20 @@ def hospitals(tmp_path_factory):
     return folder
 
 
-def story():
-    blocks = README.read_text(encoding="utf-8").split("```sh\n")
-    (block,) = (each.partition("```")[0] for each in blocks if "keras-shift merge" in each)
-    return [words[1:] for line in block.splitlines() if (words := shlex.split(line, comments=True))]
+def story(page="docs/sites.md"):
+    """The arguments of each command that the page shows for a model's file."""
+    lines = (ROOT / page).read_text(encoding="utf-8").splitlines()
+    shown = [line for line in lines if line.startswith("keras-shift ") and ".keras" in line]
+    return [shlex.split(line, comments=True)[1:] for line in shown]
+
+
+def test_the_readmes_commands_are_part_of_the_story():
+    assert [words in story() for words in story("README.md")] == [True] * 3
 
 
 @pytest.fixture(scope="module")
 def told(hospitals):
-    """The folder after the README's commands have run in it, a little quicker."""
+    """The folder after the manual's commands have run in it, a little quicker."""
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(hospitals)
         for words in story():
@@ -60,7 +65,7 @@ def told(hospitals):
 
 
 @pytest.mark.parametrize("name", ["heart.keras", "merged.keras"])
-def test_the_readmes_story_gives_a_model_of_every_site(command, told, name):
+def test_the_story_gives_a_model_of_every_site(command, told, name):
     found = json.loads(command("describe", told / name, "--json").out)
     assert (found["classes"], found["fragments"]) == (["mild", "none", "severe"], 4)
     assert found["rows"] == sum(each["rows"] for each in found["learned_from"])
