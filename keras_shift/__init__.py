@@ -1,4 +1,19 @@
-"""Keep Keras models accurate when their data shifts."""
+"""Keep Keras models accurate when their data shifts.
+
+For training data in fragments (sites, months, devices) that cannot be pooled:
+    `FisherModel` trains on one after another without forgetting, `merge` joins models that trained
+    at the same time, and `add_classes` makes room for new classes. `TabularModel` also reads files.
+
+For a trained model that meets a new subject, sensor or camera, with no labels:
+    `class_statistics` records a reference after training. With it, `calibrate` adapts to one
+    condition, `predict_by_group` to several, and `StreamAdapter` to rows as they arrive.
+
+For training towards a sample of the target:
+    `weighting` estimates a weight for each row, and `DIWModel` also discounts wrong labels.
+
+`diagnostics` tests for shift, `data` reads and cuts datasets, and `networks` has ready-made
+networks. Import this package before you load a saved model that uses its classes.
+"""
 
 import importlib
 from types import ModuleType

@@ -1,4 +1,9 @@
-"""Reading datasets and cutting them into fragments."""
+"""Reading datasets and cutting them into fragments.
+
+`load` reads a file or a named dataset, `fragment` cuts it into parts that stand for sites or
+months, and `Scaler` scales a table's columns. A `Coding` reads more files as the first was read.
+`corrupt` adds noise, blur or weather to images, and the `read_` functions read sensor recordings.
+"""
 
 from .coding import Coding, Column
 from .corruptions import CORRUPTIONS, corrupt

@@ -1,4 +1,9 @@
-"""Find out whether data has shifted, and how a network's features respond."""
+"""Find out whether data has shifted, and how a network's features respond.
+
+`shift_test`, `diagnose_shift` and `kl_matrix` compare samples, and need no model.
+`check_adaptation` says whether a trained model should be adapted to new inputs.
+`feature_statistics` and `probe_invariance` look inside it. The `plot_` functions draw the results.
+"""
 
 from .adaptation_check import AdaptationCheck, check_adaptation, plot_adaptation_check
 from .divergence import kl_matrix, plot_kl_matrix

@@ -17,9 +17,9 @@ _MOST_NUMBERED = 10
 
 
 def kl_matrix(fragments: Iterable[Any]) -> np.ndarray:
-    """The divergence between each pair of fragments, in nats per feature.
+    """The Kullback-Leibler divergence between each pair of fragments, in nats per feature.
 
-    Each feature of each fragment is taken as a Gaussian, as in C³'s equation 4:
+    Each feature of each fragment is taken as a Gaussian:
 
         KL(P ‖ Q) = ½ [log(σ_Q² / σ_P²) + (σ_P² + (μ_P − μ_Q)²) / σ_Q² − 1]
 

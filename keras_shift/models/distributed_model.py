@@ -38,7 +38,8 @@ class DistributedModel(StatefulModel):
 
     It works under `MirroredStrategy` and `MultiWorkerMirroredStrategy`, where every worker passes
     the same data and `batch_size` is the global one. Its `fit_fragments` carries the network
-    through fragments with no penalty, which is the control for `FisherModel`.
+    through parts of the data in turn, and does nothing against forgetting. That makes it the
+    baseline for `FisherModel`.
 
     Args:
         network: Any Keras model. It is trained in place and stays available as `model.network`.

@@ -26,7 +26,10 @@ _ROW = "keras_shift_row"  # the key under which row numbers travel with the inpu
 
 @keras.saving.register_keras_serializable(package="keras_shift")
 class DIWModel(DistributedModel):
-    """Trains on rows weighted to look like a small, clean target sample (Fang et al. 2020).
+    """Trains on rows weighted to look like a small, correctly labelled sample of the target.
+
+    This is dynamic importance weighting, or DIW (Fang et al. 2020). Use it when some training
+    labels are wrong, or the classes' shares will differ.
 
     Each step passes a training batch and a target batch through the network, weights the training
     rows by kernel mean matching between the two, and descends the weighted loss. No gradient passes

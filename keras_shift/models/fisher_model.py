@@ -31,6 +31,11 @@ from .remembering_model import RememberingModel
 class FisherModel(RememberingModel):
     """Trains a network on one fragment at a time, and keeps what earlier fragments taught.
 
+    A fragment is a part of the training data that cannot be pooled with the rest, such as a site or
+    a month. Compile the model as usual, and call `fit_fragments`. After each fragment it measures
+    the Fisher information, which says how much each weight mattered, and later training pays a
+    penalty for moving those weights. `rehearsal="moments"` forgets much less than that alone.
+
     After fragments of sizes nᵢ, the loss on the next one, of size n, is
 
         mean loss + (strength / 2) · (θ − θ*)ᵀ (Σ nᵢ Fᵢ / n) (θ − θ*)
@@ -42,13 +47,15 @@ class FisherModel(RememberingModel):
 
     Args:
         network: Any Keras model. It is trained in place and stays available as `model.network`.
-        strength: 1 is the Bayesian update; 0 turns the penalty off. It can be set between fits.
-        structure: `"diagonal"`, `"kronecker"` or `"full"`. `"auto"` is full up to 2,048 trainable
-            parameters and Kronecker beyond.
+        strength: Multiplies the penalty. At 1 an earlier row counts as much as a present one, and 0
+            turns the penalty off. It can be set between fits.
+        structure: How the Fisher is stored: `"diagonal"` (a number for each weight), `"kronecker"`
+            (two matrices for each layer) or `"full"` (one matrix over all weights). `"auto"` is
+            full up to 2,048 trainable parameters and Kronecker beyond.
         estimator: Where the Fisher's labels come from: `"exact"` (the expectation over the
             prediction), `"sampled"` (one draw from it) or `"empirical"` (the true labels).
             `"auto"` is exact for few outputs, else sampled, and empirical for an unknown loss.
-        decay: Multiplies the earlier fragments' sum at each `consolidate`.
+        decay: From 0 to 1. Each fragment counts this many times as much as the one after it.
         trace_strength: Adds this multiple of the trace of the current batch's Fisher to the loss.
         seed: Fixes sampled labels, and the shuffling and dropout of `fit_fragments`.
         damping: For Kronecker factors, the share of each layer's curvature that is spread evenly
@@ -135,9 +142,11 @@ class FisherModel(RememberingModel):
         batch_size: int | None = None,
         max_examples: int | None = None,
     ) -> None:
-        """Add this fragment's Fisher to the penalty, and anchor the penalty at the present weights.
+        """Remember the fragment that `fit` has just trained on. `fit_fragments` calls this itself.
 
-        No weight or moving statistic changes.
+        It adds the fragment's Fisher information to the penalty, which from now on pulls towards
+        the present weights. With `rehearsal`, it also keeps the fragment's moments or a sample of
+        its rows. No weight or moving statistic changes.
 
         Args:
             x, y, sample_weight, class_weight: As in `fit`.
@@ -180,20 +189,26 @@ class FisherModel(RememberingModel):
         verbose: int | str = "auto",
         **fit_arguments: Any,
     ) -> list[History]:
-        """`fit`, then `consolidate`, for one fragment after another.
+        """Train on one fragment after another, and remember each: `fit`, then `consolidate`.
 
         Args:
+            fragments: Any iterable of `(x, y)`, `(x, y, sample_weight)` or datasets of batches.
+            epochs: Epochs on each fragment.
+            batch_size: The global batch size for arrays; 32 by default.
             strengths: Keep one run for each of these strengths. After each fragment, the model is
                 the run that is best on `validation_data`. The other runs are saved with it, and a
                 later call goes on with them unless the model has changed in between.
                 `FisherModel.STRENGTHS` is a good grid.
             monitor: The validation log that compares the strengths.
             mode: `"min"` or `"max"`, for a `monitor` whose metric does not say which is better.
-            max_examples: As in `consolidate`.
+            max_examples: Measure each fragment on at most this many of its rows, chosen at random.
             rounds: How often to go through the fragments. Each later round is penalised by the
                 previous round's sum, and then replaces it. `strengths` are compared in the first.
-
-        The other arguments are those of `DistributedModel.fit_fragments`.
+            restart_optimizer: Give each fragment a fresh optimizer and learning rate schedule.
+            backup_dir: A folder for the state after each fragment, from which the same call goes
+                on after a kill.
+            verbose: 0 for silence; otherwise as in `fit`.
+            **fit_arguments: Passed to `fit`: `validation_data`, `callbacks` and so on.
 
         Returns:
             One `History` per fragment and round. Its `strength` is the strength that was used,
@@ -219,7 +234,7 @@ class FisherModel(RememberingModel):
         return self._run(fragments, learner, settings, rounds, backup_dir, search)
 
     def penalty(self) -> tf.Tensor:
-        """The anchored term that is now added to the loss, a scalar."""
+        """The present penalty for having moved the weights since the last fragment, a scalar."""
         if not self._penalty.count("fragments"):
             return tf.constant(0.0)
         weights = Weights(self.network)
@@ -238,6 +253,7 @@ class FisherModel(RememberingModel):
 
     @property
     def strength(self) -> float:
+        """The factor on the penalty. It can be set between fits."""
         return float(self._penalty.strength.numpy())
 
     @strength.setter

@@ -58,7 +58,12 @@ class RememberingModel(DistributedModel):
     def draw(self, rows: int, seed: int = 0) -> tuple[Tree, np.ndarray]:
         """Inputs like those that the model rehearses, and each one's class.
 
-        A row of no one class has the class −1. For regression, every row has the class 0.
+        They are made up from the kept moments, or picked from the kept rows. One that stands for
+        several rare classes has the class −1. For regression, every row has the class 0.
+
+        Args:
+            rows: How many to draw.
+            seed: Fixes the draw.
 
         Raises:
             ValueError: If the model has kept no moments or rows.

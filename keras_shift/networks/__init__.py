@@ -1,4 +1,7 @@
-"""The architectures of the C³ and Be Like Water papers.
+"""Ready-made networks for tables, images and sensor recordings.
+
+They are those of the two papers that this package implements: C³, on training across fragments,
+and Be Like Water (Kaku et al. 2020), on adaptive normalization.
 
 Every function returns an uncompiled Functional model that outputs logits. With the default
 normalization the model holds only stock Keras layers, so it loads without this package.

@@ -18,12 +18,16 @@ def dense_decoder(
     normalization: Normalization = None,
     width: float = 1.0,
 ) -> keras.Model:
-    """The decoder for an image network's features: 500, 128 and 84 ReLU units.
+    """Tells an image's group, such as its corruption, from a network's features for that image.
+
+    It has 500, 128 and 84 ReLU units, as in the paper Be Like Water (Kaku et al. 2020).
+    `diagnostics.probe_invariance` trains it.
 
     Args:
         input_shape: The number of features, or the shape of one example, which is flattened.
         classes: The number of groups to tell apart.
-        normalization: As for `mlp`. The paper uses none.
+        normalization: What follows each hidden layer: a name in `NORMALIZATIONS` other than the
+            instance variants, None, or a function that returns a new layer. The paper uses none.
         width: Multiplies the number of hidden units.
 
     Example:
@@ -45,10 +49,11 @@ def sequence_decoder(
     normalization: Normalization = None,
     width: float = 1.0,
 ) -> keras.Model:
-    """The decoder for a sensor network's features: four convolutions, then three Dense layers.
+    """Tells a window's group, such as its subject, from a sensor network's features for it.
 
-    The paper gives the convolutions 64 filters. The rest is our choice: kernels of 3 steps at
-    stride 2, and hidden layers of 128 and 84 units.
+    It has four convolutions of 64 filters and three Dense layers, as in the paper Be Like Water
+    (Kaku et al. 2020). The rest is our choice: kernels of 3 steps at stride 2, and hidden layers of
+    128 and 84 units. `diagnostics.probe_invariance` trains it.
 
     Args:
         input_shape: `(steps, features)`.

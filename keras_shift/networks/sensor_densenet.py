@@ -19,7 +19,9 @@ def sensor_densenet(
     blocks: tuple[int, int] = (5, 6),
     shared_kernels: bool = True,
 ) -> keras.Model:
-    """Five dense blocks on each channel alone, six on all together, and logits for every step.
+    """The DenseNet of the paper Be Like Water, which labels every time step of a sensor signal.
+
+    It has five dense blocks on each channel alone, and then six on all channels together.
 
     A block has four convolutions, each with its normalization and ReLU. Each sees the block's
     input and all earlier outputs, and the last one is the block's output. The paper gives no

@@ -23,7 +23,7 @@ def lenet(
     Args:
         input_shape: `(height, width, channels)`, at least 16 pixels a side (12 if `padded`).
         classes: The number of logits.
-        padded: Pad the first convolution by 2 pixels, as the DIW paper does.
+        padded: Pad the first convolution by 2 pixels, as Fang et al. (2020) do.
         normalization: What follows each convolution: a name in `NORMALIZATIONS`, None, or a
             function that returns a new layer.
         width: Multiplies the number of filters and hidden units.
@@ -65,7 +65,7 @@ def mlp(
     *,
     normalization: Normalization = None,
 ) -> keras.Model:
-    """A multilayer perceptron with ReLU units. The default is C³'s network for tables.
+    """A multilayer perceptron with ReLU units. By default it has one hidden layer of 4 units.
 
     Args:
         input_shape: The number of features, or the shape of one example, which is flattened.

@@ -24,7 +24,10 @@ from .history import Lesson, lessons_of
 
 @keras.saving.register_keras_serializable(package="keras_shift")
 class TabularModel(FisherModel):
-    """A network, its memory and its data's `Coding`, saved together as one `.keras` file.
+    """A `FisherModel` that reads tables, so that one `.keras` file can travel between sites.
+
+    The file holds the network, what it remembers of earlier sites, and its `Coding`: the columns,
+    categories, classes and scaling of the first table.
 
     It reads a path or a DataFrame itself, matching columns by name. Pictures work as tables do.
     Make one with `start`. An array is taken to be `coding.scale(dataset.x)`, as in any Keras model.
@@ -32,9 +35,9 @@ class TabularModel(FisherModel):
     Args:
         network: Gives a logit for each class, or one value for regression.
         coding: How files are read and scaled.
-        lessons: What it has learned from so far.
+        lessons: The name and the number of rows of each fragment that it has learned.
         from_logits: False if the network gives probabilities.
-        **settings: As for `FisherModel`.
+        **settings: Arguments of `FisherModel`, such as `rehearsal`.
 
     Example:
 
@@ -76,7 +79,8 @@ class TabularModel(FisherModel):
             network: A Keras model, or a function from the coding to one. By default, a small one.
             classes: Classes that other sites have. They come first, in this order.
             categories: For each nominal column, values that other sites have.
-            rehearsal: As for `FisherModel`.
+            rehearsal: What it keeps of each site to practise on: `"moments"` (each class's mean and
+                how it varies), `"rows"` (a sample of real rows) or None.
             seed: Fixes the default network's weights, and the shuffling.
             **reading: Arguments of `ks.data.load`, such as `target`.
         """

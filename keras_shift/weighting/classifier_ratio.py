@@ -14,7 +14,10 @@ from .tuning import NO_SHIFT, noise, tune
 
 
 class ClassifierRatio(RatioEstimator):
-    """Weights from a classifier that tells target rows from source rows.
+    """Weights from a classifier that tells target rows from source (training) rows.
+
+    Call `fit(x_source, x_target)`, and train with `weights_` as the sample weights. They estimate
+    the ratio p_target(x) / p_source(x).
 
     The ratio is proportional to the odds that a row is a target row. Each row is scored by a
     classifier that never saw it (cross-fitting), and a logistic fit to those scores calibrates

@@ -53,7 +53,9 @@ def iwcv(
     fit_kwargs: Mapping[str, Any] | None = None,
     random_state: Any = 0,
 ) -> IWCVResult:
-    """Choose the candidate that should do best on the target (Sugiyama et al. 2007).
+    """Choose the candidate that should do best on the target, with no labels from the target.
+
+    This is importance-weighted cross-validation (Sugiyama et al. 2007).
 
     A candidate's score is Σ wᵢ · lossᵢ / Σ wᵢ, where each row's loss comes from a model that was
     trained without it. All candidates see the same folds.

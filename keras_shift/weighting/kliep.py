@@ -11,7 +11,10 @@ from .tuning import tune
 
 
 class KLIEP(KernelRatioEstimator):
-    """The ratio under which the target rows are most likely (Sugiyama et al. 2008).
+    """Weights for training rows under which a target sample is most likely (Sugiyama et al. 2008).
+
+    KLIEP is the Kullback-Leibler importance estimation procedure. Call `fit(x_source, x_target)`,
+    and train with `weights_` as the sample weights. They estimate p_target(x) / p_source(x).
 
     With φ the Nyström features of a Gaussian kernel, the ratio is r(x) = exp(φ(x)ᵀα) / Z, where Z
     makes it average 1 over the source. α maximises

@@ -16,7 +16,9 @@ MAX_EXACT_ROWS = 5000
 
 
 class KMM(KernelRatioEstimator):
-    """Weights that give the source the kernel mean of the target (Huang et al. 2006).
+    """Kernel mean matching: weights that make training rows resemble a target (Huang et al. 2006).
+
+    Call `fit(x_source, x_target)`, and train with `weights_` as the sample weights.
 
     With φ the features of a Gaussian kernel, the weights minimise
 

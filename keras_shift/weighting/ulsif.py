@@ -8,7 +8,10 @@ from .tuning import tune
 
 
 class ULSIF(KernelRatioEstimator):
-    """A least-squares fit to the density ratio, in closed form (Kanamori et al. 2009).
+    """Weights for training rows, fitted to p_target(x) / p_source(x) in closed form.
+
+    ULSIF is unconstrained least-squares importance fitting (Kanamori et al. 2009). Call
+    `fit(x_source, x_target)`, and train with `weights_` as the sample weights.
 
     The ratio r is 1 plus Gaussian bumps on target rows, each centred on its mean over the source.
     Their coefficients α minimise

@@ -81,8 +81,9 @@ def is_available(name: str, data_dir: Folder = None) -> bool:
     """Whether the files of an image dataset are there. It opens none of them.
 
     Args:
-        name: As for `load_images`. A name that covers several versions needs only one of them.
-        data_dir: As for `load_images`.
+        name: One of `IMAGE_NAMES`, or a version of one, such as `"cifar10_c/fog_5"`. A name that
+            covers several versions needs only one of them.
+        data_dir: The data folder. The default is `$KERAS_SHIFT_DATA`, or else `~/.keras/datasets`.
 
     Example:
         >>> import keras_shift as ks

@@ -50,8 +50,9 @@ def split_by_subject(
 ) -> SubjectSplit:
     """Holds out whole subjects, standardises each channel, and cuts windows.
 
-    The default shares give Be Like Water's numbers of subjects: 6, 1 and 1 for JIGSAWS, and 21, 5
-    and 6 for StrokeRehab. Windows with no labelled step are left out.
+    The default shares give the numbers of training, validation and test subjects in Kaku et al.
+    (2020): 6, 1 and 1 for JIGSAWS, and 21, 5 and 6 for StrokeRehab. Windows with no labelled step
+    are left out.
 
     Args:
         recordings: What a sensor reader returned.
