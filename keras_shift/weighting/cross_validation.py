@@ -105,7 +105,7 @@ def iwcv(
     for row, candidate, trained_on in zip(losses, candidates, training_weights, strict=True):
         previous = None
         for fold, (train, test) in enumerate(splits):
-            model = _fresh(build_model(candidate), previous)
+            model = _fresh(build_model, candidate, previous)
             _fit(model, _take(x, train), _take(y, train), checked(trained_on[train]), fit_kwargs)
             row[fold_of == fold] = _losses(model, _take(x, test), _take(y, test), loss, len(test))
             previous = model
@@ -152,15 +152,24 @@ def _is_keras(model: Any) -> bool:
     return hasattr(model, "compute_loss") and hasattr(model, "predict_on_batch")
 
 
-def _fresh(model: Any, previous: Any) -> Any:
+def _fresh(build_model: Callable[[Any], Any], candidate: Any, previous: Any) -> Any:
+    """The candidate's model, which must owe nothing to the training of the `previous` one."""
+    trained = {id(w): w.numpy() for w in previous.trainable_weights} if _is_keras(previous) else {}
+    model = build_model(candidate)
     if hasattr(model, "get_params"):
         return clone(model)
-    if _is_keras(model) and (not model.compiled or model is previous):
+    if _is_keras(model) and (not model.compiled or model is previous or _inherits(model, trained)):
         raise ValueError(
-            "`build_model` must build and compile a new Keras model each time, so that no model "
-            "has seen the rows that it is tested on."
+            "`build_model` must build and compile a new Keras model each time, with trainable "
+            "layers of its own, so that no model has seen the rows that it is tested on."
         )
     return model
+
+
+def _inherits(model: Any, trained: dict[int, np.ndarray]) -> bool:
+    """Whether a Keras model has some of the `trained` weights, and they have not been reset."""
+    shared = [weight for weight in model.weights if id(weight) in trained]
+    return bool(shared) and all(np.array_equal(w.numpy(), trained[id(w)]) for w in shared)
 
 
 def _fit(model: Any, x: Any, y: Any, weights: np.ndarray, extra: Mapping[str, Any] | None) -> None:

@@ -96,3 +96,21 @@ def test_bad_arguments_are_named(change, message):
     arguments = {"build_model": lambda _: DummyRegressor(), "candidates": [0], "folds": 2}
     with pytest.raises(ValueError, match=message):
         iwcv(**{**arguments, "x": X, "y": Y, "weights": WEIGHTS, **change})
+
+
+def test_a_layer_that_an_earlier_fold_trained_is_refused_unless_it_is_reset():
+    shared = keras.layers.Dense(1, kernel_initializer="zeros")
+    shared.build((None, 1))
+
+    def build(resets):
+        if resets:
+            shared.set_weights([np.zeros((1, 1)), np.zeros(1)])
+        model = keras.Sequential([keras.Input((1,)), shared])
+        model.compile(keras.optimizers.SGD(0.5), "mse", run_eagerly=True)
+        return model
+
+    # One step at this rate takes the bias from 0 to the mean of the other fold's labels.
+    folds = [([0, 1], [2, 3]), ([2, 3], [0, 1])]
+    assert iwcv(build, [True], X, Y, np.ones(4), folds).scores == pytest.approx([26])
+    with pytest.raises(ValueError, match="layers of its own"):
+        iwcv(build, [False], X, Y, np.ones(4), folds)
