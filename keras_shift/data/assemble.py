@@ -22,8 +22,8 @@ from .table import Cells, Table, fold
 def assemble(name: str, table: Table, options: Options) -> Dataset:
     """Gives each column its role, and codes it as its own values suggest."""
     clean(table, options)
-    nominal = _find_all(table, options.nominal, "--nominal")
-    unwanted = _find_all(table, options.drop, "--drop")
+    nominal = table.find_all(options.nominal, "--nominal")
+    unwanted = table.find_all(options.drop, "--drop")
     target, by, inputs = _roles(table, options, unwanted, nominal)
     numerals = Numerals(table, [*inputs, *([] if target is None else [target])], options)
 
@@ -135,15 +135,6 @@ def _roles(
             f"{'--by' if target is by else '--drop'}."
         )
     return target, by, [cells for cells in others if cells is not target]
-
-
-def _find_all(table: Table, names: tuple[str, ...], flag: str) -> list[Cells]:
-    """The named columns. A name that is no column's may list several, with commas."""
-    known = {fold(cells.name) for cells in table.columns} if names else set()
-    parts = (
-        part for name in names for part in ([name] if fold(name) in known else name.split(","))
-    )
-    return [table.find(part, flag) for part in parts]
 
 
 def _note_columns(table: Table, left_out: dict[str, str], empty: list[str]) -> None:

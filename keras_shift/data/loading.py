@@ -13,7 +13,7 @@ from .errors import DataError, DataWarning
 from .formats.frame import is_frame
 from .images import load_images
 from .options import Options
-from .sources import Source, locate, name_of, read_tables, stem_of
+from .sources import Source, locate, name_of, notes_on_name, read_tables, stem_of
 
 
 def load(
@@ -97,17 +97,22 @@ def load(
     if isinstance(found, str):
         if target is not None or by is not None:
             raise DataError(f"{found} holds images, so it has no columns for --target or --by.")
-        if coding is None:
-            return load_images(found, data_dir=data_dir, size=image_size)
     elif found is not None and found.is_dir() and coding is None:
         options = replace(options, task=task or "classification")  # folders named 10, 20, 30 too
 
+    if isinstance(found, str) and coding is None:
+        dataset = load_images(found, data_dir=data_dir, size=image_size)
+        warned = dataset.notes
+    else:
+        dataset, warned = _read(source, coding, options), ()
+    notes = tuple(map(printable, dataset.notes + notes_on_name(source)))
+    for note in notes[len(warned) :]:
+        warnings.warn(f"{printable(name_of(source))}: {note}", DataWarning, stacklevel=2)
+    return replace(dataset, notes=notes)
+
+
+def _read(source: Source, coding: Coding | None, options: Options) -> Dataset:
     (table,) = read_tables(source, options)
     if coding is None:
-        dataset = assemble(stem_of(source), table, options)
-    else:
-        dataset = assemble_by(coding, stem_of(source), table, options)
-    dataset = replace(dataset, notes=tuple(map(printable, dataset.notes)))
-    for note in dataset.notes:
-        warnings.warn(f"{printable(name_of(source))}: {note}", DataWarning, stacklevel=2)
-    return dataset
+        return assemble(stem_of(source), table, options)
+    return assemble_by(coding, stem_of(source), table, options)

@@ -2,12 +2,14 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..text import printable
 from .cells.categories import canonical
+from .cells.cleaning import numbered
 from .coding import Coding
 from .errors import DataWarning
 from .options import Options
@@ -54,11 +56,12 @@ def read_parts(
         rows = whole.own or whole.rows
         for start in range(0, rows, most):
             table = whole.part(start, min(start + most, rows))
-            found = [table.find(name, "--keep") for name in keep]
-            kept = {cells.name: cells.as_text() for cells in found}
-            groups = _groups(table, options)
+            as_spelt = replace(table, columns=numbered(table.columns))
+            kept = {cells.name: cells.as_text() for cells in as_spelt.find_all(keep, "--keep")}
+            groups = _groups(as_spelt, options)
             yield Part(recoder.inputs(table)[0], kept, groups)
         notes |= dict.fromkeys(whole.notes)
+    notes |= dict.fromkeys(whole.notes)  # a reader may add to them as it finds the file's end
     for note in [*notes, *recoder.notes()]:
         warnings.warn(printable(f"{name_of(source)}: {note}"), DataWarning, stacklevel=2)
 

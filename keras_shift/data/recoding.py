@@ -73,11 +73,18 @@ class Recoder:
 
     def target_column(self, table: Table) -> Cells | None:
         """The column that the user named, or the coding's target, or the file's declared one."""
+        inputs = [column.name for column in self._coding.columns]
         if self._options.target is not None:
-            return table.find(self._options.target, "--target")
+            named = table.find(self._options.target, "--target")
+            if named in match_columns(table, inputs):
+                raise DataError(
+                    f"{table.source}: {quote(named.name)} is one of the coding's inputs, so it "
+                    "cannot be the target. Name the column that holds "
+                    f"{quote(self._coding.target)}."
+                )
+            return named
         if self._coding.target is None:
             return None
-        inputs = [column.name for column in self._coding.columns]
         *taken, found = match_columns(table, [*inputs, self._coding.target])
         if found is None and len(table.outputs or ()) == 1:
             found = next((c for c in table.columns if c.name in (table.outputs or ())), None)

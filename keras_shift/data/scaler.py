@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
 from ..files import written_atomically
+from ..text import listing, quote
 from .errors import DataError
 
 _FORMAT_VERSION = 1
@@ -65,6 +66,11 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         names, known = _names(x), list(getattr(self, "feature_names_in_", ()))
         if names and known and names != known and sorted(names) == sorted(set(known)):
             x = x[known]  # type: ignore[index, call-overload]
+        elif moved := [a for a, b in zip(names, known, strict=False) if a != b and a in known]:
+            raise DataError(
+                f"x has other columns than the Scaler was fitted on, and {quote(moved[0])} is in "
+                f"another place. Give it the columns {listing(known)}."
+            )
         z = _table(x).astype(float)
         if z.shape[1] != len(self.mean_):
             raise DataError(f"x has {z.shape[1]} columns; the Scaler knows {len(self.mean_)}.")

@@ -53,13 +53,21 @@ def locate(source: Source) -> Path | str:
     except (OSError, RuntimeError) as error:
         raise DataError(f"{quote(path)} cannot be opened: {error}") from None
     name = source.strip().lower() if isinstance(source, str) and not is_file else ""
-    if is_image_name(name):
+    if is_image_name(name) and not ("/" in name and folder.has_pictures(path)):
         return name
     if name in keel_names():
         return _keel_folder() / f"{name}.dat.gz"
     if not exists:
         raise _not_found(path, [*keel_names(), *IMAGE_NAMES])
     return path
+
+
+def notes_on_name(source: Source) -> tuple[str, ...]:
+    """A note if `source` is taken for a dataset's name, though a folder of pictures has it too."""
+    if not isinstance(source, str) or locate(source) == Path(source).expanduser():
+        return ()
+    note = f"This is the dataset of that name. For the folder of pictures, give ./{source}."
+    return (note,) if folder.has_pictures(Path(source)) else ()
 
 
 def name_of(source: Source) -> str:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
@@ -155,6 +155,14 @@ class Table:
                 f"Its columns are {listing(names, 20)}."
             )
         return found[0]
+
+    def find_all(self, names: Sequence[str], flag: str) -> list[Cells]:
+        """The named columns. A name that is no column's may list several, with commas."""
+        known = {fold(cells.name) for cells in self.columns} if names else set()
+        parts = (
+            part for name in names for part in ([name] if fold(name) in known else name.split(","))
+        )
+        return [self.find(part, flag) for part in parts]
 
     def fault(self, cells: Cells, row: int, cause: str) -> DataError:
         """An error about one cell. `cause` continues a sentence whose subject is that cell."""

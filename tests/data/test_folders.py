@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from keras_shift.data import DataError
+from keras_shift.data import DataError, DataWarning, load
 
 
 def save(path, pixels, **options):
@@ -68,3 +68,12 @@ def test_a_broken_or_stray_picture_is_named(read, tmp_path):
     save(tmp_path / "cover.png", grey(0))
     with pytest.raises(DataError, match=r"cover\.png is out of place"):
         read(tmp_path)
+
+
+def test_a_folder_with_the_name_of_a_dataset(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("pima/a/1.png", "pima/b/1.png", "mnist/train/a/1.png", "mnist/train/b/1.png"):
+        save(tmp_path / name, grey(0))
+    with pytest.warns(DataWarning, match=r"For the folder of pictures, give \./pima"):
+        assert load("pima").x.shape == (768, 8)
+    assert load("./pima").class_names == load("mnist/train").class_names == ("a", "b")

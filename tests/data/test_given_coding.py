@@ -4,9 +4,12 @@ import gzip
 import json
 import tracemalloc
 from dataclasses import replace
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from keras_shift.data import Coding, DataError, DataWarning, limits
@@ -179,3 +182,38 @@ def test_parts_take_the_same_memory_however_long_the_file(coding, tmp_path, monk
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.5 * peaks[1]
+
+
+@pytest.mark.parametrize("way", ["to_csv", "to_excel"])
+def test_a_row_of_empty_cells_among_the_rows_is_noted(coding, tmp_path, monkeypatch, way):
+    monkeypatch.setattr(limits, "CELLS_IN_A_PART", 3 * 5)  # the last part is then a full one
+    getattr(OTHER.reindex([-1, 0, -2, 1, 2, -3]), way)(path := tmp_path / "a.xlsx", index=False)
+    with pytest.warns(DataWarning, match=r"Skipped 2 rows in which every .* (line|row) 2\."):
+        np.testing.assert_array_equal(parts_of(path, coding)[0], X)
+
+
+@pytest.mark.parametrize("kind", [int, Decimal])
+def test_long_identifiers_are_kept_whole(coding, tmp_path, kind):
+    ids = [1234567890123456789, None, 1234567890123456790]
+    table = pa.Table.from_pandas(OTHER).append_column("id", [[i and kind(i) for i in ids]])
+    pq.write_table(table, tmp_path / "a")
+    (part,) = parts_of(tmp_path / "a", coding, "id,note")[1]
+    assert part.kept == {"id": [str(i or "") for i in ids], "note": ["a", "b", "c"]}
+
+
+@pytest.mark.filterwarnings("ignore::keras_shift.data.DataWarning")
+def test_a_column_without_a_name_is_kept_by_its_number(read, tmp_path):
+    (path := tmp_path / "a.csv").write_text("1.5,007,no\n2.5,NA,yes\n0.5,3,no\n")
+    (part,) = parts_of(path, read(path).coding, "column2")[1]
+    assert part.kept == {"column2": ["007", "NA", "3"]}
+
+
+def test_an_input_cannot_be_the_target(read, coding):
+    with pytest.raises(DataError, match=r"'Age' is one of the coding's inputs.*holds 'sick'"):
+        read(FIRST, coding=coding, target="age")
+
+
+def test_a_missing_zero_that_empties_a_flag_is_noted(read):
+    dataset = read("chol,smokes,class\n0,0,a\n210,1,b\n190,0.0,a\n", missing=0)
+    (note,) = dataset.notes
+    assert "the zeros of 'smokes' count as no value" in note

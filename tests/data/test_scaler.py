@@ -5,7 +5,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
-from keras_shift.data import Scaler
+from keras_shift.data import DataError, Scaler
 
 RNG = np.random.default_rng
 
@@ -71,3 +71,17 @@ def test_it_is_a_step_of_a_pipeline():
     pipeline = make_pipeline(Scaler(), LogisticRegression()).set_output(transform="pandas")
     search = GridSearchCV(pipeline, {"scaler__log": [True, False]}, cv=2).fit(x, y)
     assert search.score(x[["b", "a"]], y) > 0.9
+
+
+def test_a_known_column_in_another_place_is_refused():
+    x = pd.DataFrame({"a": [0.0, 2], "b": [10.0, 30], "c": [1.0, 5]})
+    scaler = Scaler().fit(x)
+    assert scaler.transform(x.rename(columns={"c": "C"}))[0].tolist() == [-1, -1, -1]
+    with pytest.raises(DataError, match="'b' is in another place"):
+        scaler.transform(x[["b", "a", "c"]].rename(columns={"c": "C"}))
+
+
+def test_saving_again_keeps_a_file_private(tmp_path):
+    (path := tmp_path / "scaler.json").touch(0o600)
+    Scaler().fit([[1.0], [3.0]]).save(path)
+    assert (path.stat().st_mode & 0o777, Scaler.load(path).mean_.tolist()) == (0o600, [2])

@@ -8,8 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...text import listing
 from ..options import Options
 from ..table import MISSING, Cells, Table, fold
+from .categories import canonical, spellings
 from .features import is_index
 
 _PADDING = " \t\r\n\0\u00a0\u200b\u202f\u3000\ufeff"
@@ -22,6 +24,8 @@ def clean(
 
     `categories` holds a coding's, by the folded name of their column: its 'NA' is then a value.
     """
+    if 0 in numbers_among(options.missing):
+        _note_lost_flags(table)
     for position, cells in enumerate(table.columns):
         known = (categories or {}).get(fold(cells.name), ())
         table.columns[position] = _marked(cells, options.missing, known)
@@ -31,13 +35,18 @@ def clean(
     if has_header or categories is None:
         kept = [cells for cells in kept if cells.name or not is_empty(cells)]
     table.unnamed = {f"column{number}" for number, cells in enumerate(kept, 1) if not cells.name}
-    table.columns = [
-        cells if cells.name else replace(cells, name=f"column{number}")
-        for number, cells in enumerate(kept, 1)
-    ]
+    table.columns = numbered(kept)
     for position, cells in enumerate(kept):
         if has_header and is_index(cells) and (cells.name or position == 0):
             table.ignored[table.columns[position].name] = "it is an unnamed index"
+
+
+def numbered(columns: list[Cells]) -> list[Cells]:
+    """The columns, with one that has no name called after its position."""
+    return [
+        cells if cells.name else replace(cells, name=f"column{number}")
+        for number, cells in enumerate(columns, 1)
+    ]
 
 
 def is_empty(cells: Cells) -> bool:
@@ -52,6 +61,20 @@ def numbers_among(markers: tuple[str, ...]) -> list[float]:
         with contextlib.suppress(ValueError):
             numbers.append(float(marker))
     return numbers
+
+
+def _note_lost_flags(table: Table) -> None:
+    """Where 0 means "no value" in one column, it usually means "no" in others."""
+    flags = [
+        cells.name
+        for cells in numbered(table.columns)
+        if set(map(canonical, spellings(cells).names)) - MISSING == {"0", "1"}
+    ]
+    if flags:
+        table.notes.append(
+            f"--missing (missing=) holds for every column, so the zeros of {listing(flags)} count "
+            "as no value too. If they are values, empty the missing cells in the file instead."
+        )
 
 
 def _marked(cells: Cells, markers: tuple[str, ...], known: tuple[str, ...]) -> Cells:

@@ -99,10 +99,8 @@ def _identifies(cells: Cells) -> bool:
         return False
     if cells.text is None:
         assert cells.stored is not None
-        count, is_whole = (
-            len(np.unique(cells.stored)),
-            not (cells.stored > np.floor(cells.stored)).any(),
-        )
+        count = len(np.unique(cells.stored))
+        is_whole = not (cells.stored > np.floor(cells.stored)).any()
     else:
         count = pc.count_distinct(cells.text).as_py()
         fractions = pc.match_substring_regex(cells.text, r"^-?\d*[.,]\d*[1-9]\d*$").true_count

@@ -33,16 +33,15 @@ def read(source: str, data: bytes, options: Options) -> Table:
             book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
             sheet = _choose(source, book.worksheets, options)
             place = source if len(book.worksheets) == 1 else f"{source}, sheet {quote(sheet.title)}"
-            rows = list(_rows(source, sheet))
+            rows = dict(_rows(source, sheet))
     except DataError:
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
         raise DataError(f"{source} is a damaged workbook: {error}") from error
 
-    width = max((len(cells) for _, cells in rows), default=0)
+    width = max(map(len, rows.values()), default=0)
     limits.check(source, len(rows) * width, limits.SHEET_CELLS, "cells")
-    padded = ((number, cells + [""] * (width - len(cells))) for number, cells in rows)
-    table = tabulate(place, padded, options, "row")
+    table = tabulate(place, _padded(rows, width), options, "row")
     table.columns = [_separate_stored(cells) for cells in table.columns]
     if len(book.worksheets) > 1 and options.sheet is None:
         table.notes.append(f"Read the sheet {quote(sheet.title)}; --sheet (sheet=) picks another.")
@@ -95,6 +94,13 @@ def _rows(source: str, sheet: Any) -> Iterator[Row]:
             cells.pop()
         if cells:
             yield number, cells
+
+
+def _padded(rows: dict[int, list[str]], width: int) -> Iterator[Row]:
+    """Every row up to the last of `rows`. One that is not among them gets a single empty cell."""
+    for number in range(1, max(rows, default=0) + 1):
+        cells = rows.get(number)
+        yield number, cells + [""] * (width - len(cells)) if cells else [""]
 
 
 def _text(value: object) -> str:

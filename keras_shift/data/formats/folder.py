@@ -45,6 +45,12 @@ def read(folder: Path, options: Options, *, in_parts: bool = False) -> Iterator[
         notes = []
 
 
+def has_pictures(folder: Path) -> bool:
+    """Whether there is a picture at a depth where `read` would take one."""
+    paths = (path for depth in range(len(_LEVELS) + 1) for path in folder.glob("*/" * depth + "*"))
+    return any(path.suffix.lower() in _EXTENSIONS for path in paths)
+
+
 def _table(
     folder: Path, files: list[Path], shape: Shape, options: Options, notes: list[str]
 ) -> Table:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -85,7 +86,9 @@ def arrow_cells(name: str, column: pa.ChunkedArray) -> Cells | None:
     if pa.types.is_floating(kind):
         return Cells(name, stored=column.to_numpy())
     if pa.types.is_integer(kind) or pa.types.is_decimal(kind):
-        return Cells(name, stored=column.cast(pa.float64(), safe=False).to_numpy())
+        numbers = column.cast(pa.float64(), safe=False).to_numpy()
+        if not (np.abs(numbers) >= 2**53).any():  # else a float would round identifiers together
+            return Cells(name, stored=numbers)
     if pa.types.is_boolean(kind):
         column = pc.if_else(column, "True", "False")
     try:

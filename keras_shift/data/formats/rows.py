@@ -4,7 +4,7 @@ import itertools
 import re
 from array import array
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, MutableSequence, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -55,16 +55,44 @@ def _body(
     source: str, rows: Iterable[Row], options: Options, unit: str, notes: list[str]
 ) -> tuple[list[str], Iterator[Row]]:
     """The columns' names, and the rows of data."""
-    header = options.header
-    rows = (row for row in rows if row[0] >= (header or 0) and "".join(row[1]).strip())
+    header, blank = options.header, array("q")
+    rows = _filled((row for row in rows if row[0] >= (header or 0)), blank)
     head = list(itertools.islice(rows, _OPENING))
     if header and (not head or head[0][0] != header):
         raise DataError(f"{source} has nothing on {unit} {header}, where --header points.")
     if not head:
         raise DataError(f"{source} is empty.")
     limits.check(source, max(len(cells) for _, cells in head), limits.COLUMNS, "columns")
-    names, head = _read_header(head, options, unit, notes)
-    return names, _without_footer(itertools.chain(head, rows), names, unit, notes)
+    names, below = _read_header(head, options, unit, notes)
+    body = _without_footer(itertools.chain(below, rows), names, unit, notes)
+    if options.expected:  # predictions are matched with a file's rows by their positions
+        above = len(head) - len(below)
+        body = _noting_gaps(body, head[above - 1][0] if above else 0, blank, unit, notes)
+    return names, body
+
+
+def _filled(rows: Iterable[Row], blank: MutableSequence[int]) -> Iterator[Row]:
+    """The rows that hold something. `blank` gets the numbers of those with only empty cells."""
+    for row in rows:
+        if "".join(row[1]).strip():
+            yield row
+        elif row[1]:
+            blank.append(row[0])
+
+
+def _noting_gaps(
+    rows: Iterable[Row], top: int, blank: Sequence[int], unit: str, notes: list[str]
+) -> Iterator[Row]:
+    """Passes `rows` on, and then notes the `blank` ones between the line `top` and the last."""
+    bottom = top
+    for row in rows:
+        bottom = row[0]
+        yield row
+    if gaps := [number for number in blank if top < number < bottom]:
+        notes.append(
+            f"Skipped {counted(len(gaps), 'row')} in which every cell is empty, so the later rows "
+            f"have moved up. The first is {unit} {gaps[0]}."
+        )
 
 
 def collect(
