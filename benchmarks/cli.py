@@ -38,8 +38,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         terminal.note(f"keras-shift: error: {error}")
         return 1
     except KeyboardInterrupt:
-        resumes = "Stopped. Finished runs are kept, and the same command resumes."
-        terminal.note(getattr(command, "STOPPED", resumes))
+        if command in (compare, run, report):
+            terminal.note("Stopped. Finished runs are kept, and the same command resumes.")
+        else:
+            terminal.note("Stopped. No file was changed.")
         return 130
     except NeedsNewProcessError:
         terminal.note("Going on in a new process, to free the code that XLA has compiled.")

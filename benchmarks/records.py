@@ -26,7 +26,7 @@ class Run:
     """Everything that decides a result. Two runs are the same work if all of this is equal.
 
     Attributes:
-        kind: The kind of experiment, a key of `experiments.KINDS`.
+        kind: The kind of experiment, a key of `papers.kinds.KINDS`.
         dataset: The dataset's name.
         checksum: A digest of the data as it was read.
         settings: What the methods of one comparison share.

@@ -4,6 +4,7 @@ Users' text passes through `printable` and is never read as markup.
 """
 
 import contextlib
+import json
 import os
 import sys
 import time
@@ -89,6 +90,10 @@ def progress(items: Sequence[Item], label: Callable[[Item], str], *, show: bool)
 
 def say(text: str, style: str = "") -> None:
     _print(_text(text, style), soft_wrap=True)
+
+
+def show_json(value: object) -> None:
+    write(json.dumps(value, indent=2, allow_nan=False) + "\n", sys.stdout)
 
 
 def show_report(sections: Sequence[Section]) -> None:

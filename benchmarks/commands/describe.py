@@ -4,8 +4,6 @@ Given a .keras file, show what the model holds, and what it reveals about its da
 """
 
 import argparse
-import json
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,11 +11,9 @@ from typing import Any
 from .. import terminal
 from ..errors import InputError, users_input
 from ..handover import description, model_file
-from ..report.blocks import Block, Paragraph, Section, Table
+from ..report.blocks import Block, Paragraph, Section
 from ..text import counted
 from . import options
-
-_MOST_LINES = 30
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,16 +50,18 @@ def run(arguments: argparse.Namespace) -> int:
         except OSError as error:
             raise InputError(f"Cannot write {arguments.heat_map}: {error.strerror}.") from error
     if arguments.json:
-        print(json.dumps(summary, indent=2, allow_nan=False))
+        terminal.show_json(summary)
     else:
         terminal.show(sections, everything=True)
     return 0
 
 
 def _describe_model(path: Path, arguments: argparse.Namespace) -> int:
+    if arguments.heat_map:
+        terminal.warn("--heat-map is ignored: it draws a dataset's fragments, and this is a model.")
     summary = description.summary(model_file.opened(path, model_file.set_up(arguments), arguments))
     if arguments.json:
-        terminal.write(json.dumps(summary, indent=2, allow_nan=False) + "\n", sys.stdout)
+        terminal.show_json(summary)
     else:
         terminal.show([Section(str(path), list(description.blocks(summary)))], everything=True)
     return 0
@@ -92,16 +90,9 @@ def _blocks(summary: dict[str, Any]) -> Iterator[Block]:
     for heading, counts in (("class", summary["classes"]), ("fragment", summary["groups"])):
         total = sum(counts.values())
         cells = [[name, f"{count:,}", f"{count / total:.1%}"] for name, count in counts.items()]
-        yield from _table([heading, "rows", "share"], cells)
+        yield from description.first_lines([heading, "rows", "share"], cells)
     cells = [
         [each["name"], each["kind"], str(each["categories"] or ""), f"{each['missing']:,}"]
         for each in summary["columns"]
     ]
-    yield from _table(["column", "kind", "categories", "missing"], cells)
-
-
-def _table(header: list[str], rows: list[list[str]]) -> Iterator[Block]:
-    if rows:
-        more = len(rows) - _MOST_LINES
-        caption = f"And {more:,} more; --json lists them all." if more > 0 else ""
-        yield Table(header, rows[:_MOST_LINES], caption)
+    yield from description.first_lines(["column", "kind", "categories", "missing"], cells)

@@ -1,8 +1,6 @@
 """Score a model on labelled data, overall and, with --by, for each group."""
 
 import argparse
-import json
-import sys
 
 from .. import terminal
 from ..comparison.metrics import METRICS
@@ -10,8 +8,6 @@ from ..errors import users_input
 from ..handover import model_file, scores
 from ..report.blocks import Section
 from . import model_options, options
-
-STOPPED = model_options.STOPPED
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,14 +29,20 @@ def run(arguments: argparse.Namespace) -> int:
     metrics = scores.metrics_for(model, arguments.metric)
     with users_input():
         dataset = model.labelled(model_options.load(arguments, coding=model.coding))
-    if dataset.groups is None and (test := scores.own_test_set(dataset)):
+    test = scores.own_test_set(dataset) if dataset.groups is None else None
+    if test is not None:
         terminal.note(f"{dataset.name} has a test set of its own, and that is what is scored.")
         dataset = test
     if lessons := model.lessons_in(dataset):
         terminal.warn(f"the model learned from {lessons[0].name}, so these scores flatter it.")
+    elif test is None and any(lesson.is_from(dataset.name) for lesson in model.lessons):
+        terminal.warn(
+            f"the model learned from a dataset named {dataset.name}. If these are the same rows, "
+            "the scores flatter it."
+        )
     measured = scores.measure(model, dataset, metrics)
     if arguments.json:
-        terminal.write(json.dumps(measured, indent=2, allow_nan=False) + "\n", sys.stdout)
+        terminal.show_json(measured)
     else:
         title = f"{arguments.model} on {dataset.name}"
         terminal.show([Section(title, [scores.table(measured, metrics)])], everything=True)

@@ -9,8 +9,6 @@ from ..handover import model_file
 from ..report.blocks import Paragraph, Section, Table
 from . import model_options
 
-STOPPED = model_options.STOPPED
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     model_options.add_model(parser)

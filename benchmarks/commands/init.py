@@ -9,8 +9,6 @@ from .. import terminal
 from ..handover import description, model_file
 from . import model_options
 
-STOPPED = model_options.STOPPED
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     model_options.add_out(parser)

@@ -8,10 +8,8 @@ from pathlib import Path
 from .. import terminal
 from ..errors import InputError, users_input
 from ..handover import description, model_file
-from ..report.blocks import Paragraph, Section
+from ..text import listed
 from . import model_options, options
-
-STOPPED = model_options.STOPPED
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,12 +32,11 @@ def run(arguments: argparse.Namespace) -> int:
     for path, model in zip(arguments.models, models, strict=True):
         if not model.contents().rows:
             raise InputError(f"{path} has not learned from any data. Leave it out.")
-    terminal.note(f"Merging {len(models)} models…")
+    # The library's messages know a model by its number.
+    numbered = [f"Model {number} ({path})" for number, path in enumerate(arguments.models, 1)]
+    terminal.note(f"Merging {listed(numbered)}…")
     with users_input(), contextlib.redirect_stdout(sys.stderr):
         merged = ks.merge(models, base=base, verbose=int(sys.stderr.isatty()))
     model_file.save(merged, arguments.out, hardware)
-    summary = description.summary(merged)
-    opening = [Paragraph(description.purpose(summary)), Paragraph(description.history(summary))]
-    blocks = [*opening, *description.revelations(summary)]
-    terminal.show([Section(f"Wrote {arguments.out}", blocks)], everything=True)
+    terminal.show([description.of_written(merged, arguments.out)], everything=True)
     return 0

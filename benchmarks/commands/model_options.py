@@ -5,14 +5,11 @@ import csv
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..comparison.networks import HELP
 from ..datasets import Source
 from . import options
 
 if TYPE_CHECKING:
     from keras_shift.data import Dataset
-
-STOPPED = "Stopped. No file was changed."
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -33,17 +30,12 @@ def add_out(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_new_model(parser: argparse.ArgumentParser) -> Any:
+def add_new_model(parser: argparse.ArgumentParser) -> options.Group:
     group = parser.add_argument_group("a new model")
     group.add_argument(
         "--classes", type=names, metavar="a,b", help="all classes, if this site lacks some"
     )
-    group.add_argument(
-        "--network",
-        type=options.network,
-        metavar="NET",
-        help=f"{HELP} (default: one that suits the data)",
-    )
+    options.add_network(group)
     group.add_argument(
         "--rehearsal",
         choices=("moments", "rows", "none"),

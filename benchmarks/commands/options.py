@@ -1,6 +1,7 @@
 """The flags that several commands share, and the code that acts on them."""
 
 import argparse
+import contextlib
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -8,11 +9,13 @@ from typing import Any
 
 from .. import startup
 from ..comparison.metrics import metric_named
-from ..comparison.networks import network_named
+from ..comparison.networks import HELP, network_named
 from ..comparison.settings import SPLITS, Settings
 from ..datasets import Source
 from ..errors import InputError
 from ..hardware import STRATEGIES
+
+Group = argparse._ArgumentGroup  # argparse has no public name for it
 
 RESULTS = Path("keras-shift-results")
 DATA_HELP = "a table, an .npz file, a folder of pictures, or the name of a KEEL or image dataset"
@@ -68,6 +71,12 @@ def add_cutting(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--fragments", type=at_least(2), metavar="K", help="how many (default: 5)")
     group.add_argument("--rows", type=at_least(10), metavar="N", help="use a random subset")
+
+
+def add_network(group: Group) -> None:
+    group.add_argument(
+        "--network", type=network, metavar="NET", help=f"{HELP} (default: one that suits the data)"
+    )
 
 
 def add_hardware(parser: argparse.ArgumentParser) -> None:
@@ -152,11 +161,16 @@ def at_least(smallest: int) -> Callable[[str], int]:
     return parse
 
 
-def positive(text: str) -> float:
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    if not 0 < number < math.inf:
-        raise argparse.ArgumentTypeError(f"expected a number above 0, received {text!r}")
-    return number
+def _number(expected: str, is_allowed: Callable[[float], bool]) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        with contextlib.suppress(ValueError):
+            if math.isfinite(number := float(text)) and is_allowed(number):
+                return number
+        raise argparse.ArgumentTypeError(f"expected a number {expected}, received {text!r}")
+
+    return parse
+
+
+positive = _number("above 0", lambda number: number > 0)
+not_negative = _number("of at least 0", lambda number: number >= 0)
+up_to_half = _number("from 0 to 0.5", lambda number: 0 <= number <= 0.5)

@@ -18,8 +18,8 @@ from . import model_options, options
 if TYPE_CHECKING:
     from keras_shift import TabularModel
 
-STOPPED = model_options.STOPPED
 _SECONDS_BETWEEN_LINES = 5
+_NOT_CSV = (".gz", ".json", ".keras", ".parquet", ".tsv", ".xls", ".xlsx", ".zip")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,12 +46,14 @@ def run(arguments: argparse.Namespace) -> int:
     model_file.check_destination(arguments.out, arguments.data, arguments.model)
     if arguments.by and not arguments.adapt:
         raise InputError(f"--by goes with --adapt. To copy the column, give --keep {arguments.by}.")
+    if arguments.out.suffix.lower() in _NOT_CSV:
+        terminal.warn(f"{arguments.out} will be plain CSV, whatever its name says.")
     hardware = model_file.set_up(arguments)
     model = model_file.opened_trained(arguments.model, hardware, arguments)
 
     import keras_shift as ks
 
-    parts = _counted(_answers(model, arguments))
+    parts = _with_progress(_answers(model, arguments))
     try:
         if hardware.is_chief:
             rows = predictions.write(arguments.out, model.coding.class_names, parts)
@@ -87,7 +89,7 @@ def _answers(model: "TabularModel", arguments: argparse.Namespace) -> Iterator[p
     yield whole.kept, model.decode(outputs)
 
 
-def _counted(parts: Iterator[predictions.Answers]) -> Iterator[predictions.Answers]:
+def _with_progress(parts: Iterator[predictions.Answers]) -> Iterator[predictions.Answers]:
     rows, due = 0, time.monotonic() + _SECONDS_BETWEEN_LINES
     for part in parts:
         yield part

@@ -6,9 +6,7 @@ once the new model is complete.
 
 import argparse
 import contextlib
-import math
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,7 +14,7 @@ from .. import terminal
 from ..errors import InputError, users_input
 from ..handover import description, holdout, model_file, scores
 from ..hardware import Hardware
-from ..report.blocks import Block, Paragraph, Section
+from ..report.blocks import Block, Paragraph
 from ..text import counted
 from . import model_options, options
 
@@ -24,7 +22,6 @@ if TYPE_CHECKING:
     from keras_shift import TabularModel
     from keras_shift.data import Dataset
 
-STOPPED = model_options.STOPPED
 _SLOW = 500_000  # values in `x`, beyond which each epoch is shown
 
 
@@ -43,13 +40,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--strength",
-        type=_number_up_to(math.inf),
+        type=options.not_negative,
         metavar="S",
         help="of the penalty on forgetting; 0 for none (default: the model's, at first 1)",
     )
     group.add_argument(
         "--holdout",
-        type=_number_up_to(0.5),
+        type=options.up_to_half,
         default=0.2,
         metavar="SHARE",
         help="the share of rows to score on, or 0 for no score (default: 0.2)",
@@ -63,6 +60,11 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError(
             "--network and --classes are for a new model, so they cannot go with --from."
         )
+    if arguments.start is None and arguments.out.exists():
+        terminal.warn(
+            f"a new model will replace {arguments.out}. To go on from what that has learned, stop "
+            f"now and give --from {arguments.out}."
+        )
     hardware = model_file.set_up(arguments)
     start, dataset = _start(arguments, hardware)
     rows = holdout.divide(dataset, arguments.holdout, arguments.seed or 0)
@@ -73,19 +75,17 @@ def run(arguments: argparse.Namespace) -> int:
         who = "A trial run on the other rows" if rows.is_trial else "The model"
         blocks.append(Paragraph(f"{who} scores this on held-out rows of {dataset.name}:"))
         blocks.append(scores.table(scores.measure(model, rows.test, metrics), metrics))
+        if len(rows.training.x) < len(dataset.x) and not rows.is_trial:
+            blocks.append(Paragraph("It has not learned those rows. With --holdout 0, it would."))
     elif arguments.holdout:
         blocks.append(Paragraph(f"{dataset.name} has too few rows to hold any out for a score."))
     if rows.is_trial:
         model = _trained(start, dataset, arguments)
     model_file.save(model, arguments.out, hardware)
 
-    summary = description.summary(model)
-    opening = [Paragraph(description.purpose(summary)), Paragraph(description.history(summary))]
-    known = start.coding.class_names
-    if new := model.coding.class_names[len(known) :]:
-        opening.append(Paragraph(f"It was widened by {counted(len(new), 'class', 'classes')}."))
-    blocks = [*opening, *blocks, *description.revelations(summary)]
-    terminal.show([Section(f"Wrote {arguments.out}", blocks)], everything=True)
+    if new := len(model.coding.class_names) - len(start.coding.class_names):
+        blocks.insert(0, Paragraph(f"It was widened by {counted(new, 'class', 'classes')}."))
+    terminal.show([description.of_written(model, arguments.out, blocks)], everything=True)
     return 0
 
 
@@ -129,12 +129,3 @@ def _trained(
             learning_rate=arguments.learning_rate,
             verbose=verbose,
         )
-
-
-def _number_up_to(most: float) -> Callable[[str], float]:
-    def parse(text: str) -> float:
-        if not 0 <= float(text) <= most:
-            raise ValueError(f"expected a number from 0 to {most:g}, received {text!r}")
-        return float(text)
-
-    return options.checked(parse)

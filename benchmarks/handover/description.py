@@ -1,10 +1,11 @@
 """What a model's file holds and reveals, as plain values and in words."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..report.blocks import Block, Paragraph, Table
+from ..report.blocks import Block, Paragraph, Section, Table
 from ..text import counted, listed
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ def summary(model: "TabularModel") -> dict[str, Any]:
     ]
     if model.lessons:
         reveals += ["Each file or group that it learned from is named, with its number of rows."]
+    if contents["rows"]:  # `fit_fragments` and `consolidate` add to the memory, but name no lesson
         reveals += contents["reveals"]
     return contents | {
         "task": "classification" if coding.class_names else "regression",
@@ -63,6 +65,21 @@ def revelations(summary: dict[str, Any]) -> Iterator[Paragraph]:
         yield Paragraph(f"- {sentence}")
 
 
+def of_written(model: "TabularModel", path: Path, news: Sequence[Block] = ()) -> Section:
+    """What a command says of the trained model that it has saved."""
+    about = summary(model)
+    opening = [Paragraph(purpose(about)), Paragraph(history(about))]
+    return Section(f"Wrote {path}", [*opening, *news, *revelations(about)])
+
+
+def first_lines(header: list[str], rows: list[list[str]]) -> Iterator[Table]:
+    """A table of `describe`, if it has rows. A long one is cut short."""
+    if rows:
+        more = len(rows) - _MOST_LINES
+        caption = f"And {more:,} more; --json lists them all." if more > 0 else ""
+        yield Table(header, rows[:_MOST_LINES], caption)
+
+
 def blocks(summary: dict[str, Any]) -> Iterator[Block]:
     """All that `describe MODEL` says."""
     yield Paragraph(purpose(summary))
@@ -73,10 +90,7 @@ def blocks(summary: dict[str, Any]) -> Iterator[Block]:
     rows = [
         [each["name"], each["kind"], _few(each["categories"], "and")] for each in summary["columns"]
     ]
-    if rows:
-        more = len(rows) - _MOST_LINES
-        caption = f"And {more:,} more; --json lists them all." if more > 0 else ""
-        yield Table(["column", "kind", "categories"], rows[:_MOST_LINES], caption)
+    yield from first_lines(["column", "kind", "categories"], rows)
     yield from revelations(summary)
 
 

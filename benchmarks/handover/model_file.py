@@ -26,8 +26,9 @@ def check_destination(path: Path, *sources: str | Path) -> None:
     folder = path.absolute().parent
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"Cannot write {path}: {folder} is not a folder that you may write to.")
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Give --out the name of a file.")
+    # Writing replaces what is there, and /dev/stdout is a link that can lead to a plain file.
+    if (path.exists() and not path.is_file()) or folder == Path("/dev"):
+        raise InputError(f"{path} is a folder, a pipe or a device. Give --out the name of a file.")
     if any(path.exists() and Path(each).exists() and path.samefile(each) for each in sources):
         raise InputError(f"--out {path} would replace an input. Give another name.")
 

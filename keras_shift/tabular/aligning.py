@@ -1,29 +1,28 @@
 """What sites that are to be merged must share, and how their classes and histories join."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..data import Coding
-from ..data.cells.matching import match_names
+from ..data.cells.matching import match_names, with_new_names
 from ..text import quote
 from .history import Lesson
 
 
-def joint_classes(codings: Sequence[Coding]) -> tuple[str, ...]:
+def joint_classes(codings: Mapping[str, Coding]) -> tuple[str, ...]:
     """All classes, in order of first appearance. The codings must agree in everything else."""
-    first = codings[0]
-    classes: list[str] = []
-    for coding in codings:
+    first_name, first = next(iter(codings.items()))
+    classes: tuple[str, ...] = ()
+    for model_name, coding in codings.items():
         is_same_task = bool(coding.class_names) == bool(first.class_names)
         if not is_same_task or replace(coding, class_names=first.class_names) != first:
             raise ValueError(
-                "The models read or scale their data differently, so they did not start from one "
-                "model. Make one with `keras-shift init` (TabularModel.start), and train a copy of "
-                "it at each site."
+                f"{model_name} and {first_name} read or scale their data differently, so they did "
+                "not start from one model. Make one with `keras-shift init` (TabularModel.start), "
+                "and train a copy of it at each site."
             )
-        known = match_names(coding.class_names, classes, keep_case=first.keep_case)
-        classes += [name for name, at in zip(coding.class_names, known, strict=True) if at < 0]
-    return tuple(classes)
+        classes = with_new_names(classes, coding.class_names, keep_case=first.keep_case)
+    return classes
 
 
 def output_positions(coding: Coding, classes: Sequence[str], own: int, width: int) -> list[int]:
@@ -34,19 +33,21 @@ def output_positions(coding: Coding, classes: Sequence[str], own: int, width: in
 
 
 def joint_history(
-    histories: Sequence[tuple[Lesson, ...]], base: tuple[Lesson, ...]
+    histories: Mapping[str, tuple[Lesson, ...]], base: tuple[Lesson, ...]
 ) -> list[Lesson]:
-    """The base's lessons and then each site's own. No two sites may bring the same one."""
-    joint = list(base)
-    for history in histories:
-        if history[: len(base)] != base:
-            raise ValueError("A model was not trained on from the base. Name the one that was.")
-        own = history[len(base) :]
-        brought = {lesson.digest for lesson in joint[len(base) :]}
-        if twice := [lesson for lesson in own if lesson.digest in brought]:
-            raise ValueError(
-                f"Several of the models learned from {quote(twice[0].name)}, which would count "
-                "more than once. Name the model that they went on from with --base (base=)."
-            )
-        joint += own
+    """The base's lessons, if the sites kept them, and then each site's own. None may repeat."""
+    heirs = [name for name, history in histories.items() if history[: len(base)] == base]
+    joint, owners = list(base if heirs else ()), dict[str, str]()
+    for name, history in histories.items():
+        for lesson in history[len(base) :] if name in heirs else history:
+            owner = owners.setdefault(lesson.digest, name)
+            if owner != name and histories[owner] == history:
+                raise ValueError(f"{name} has learned the same rows as {owner}. Leave one out.")
+            if owner != name:
+                raise ValueError(
+                    f"{owner} and {name} both learned from {quote(lesson.name)}, which would count "
+                    "twice. Name the model that they went on from with --base (base=); or, if one "
+                    "went on from the other, give only the later."
+                )
+            joint.append(lesson)
     return joint

@@ -8,7 +8,7 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import layers
+from keras import KerasTensor, layers
 
 from ..data import Coding
 
@@ -16,6 +16,8 @@ _SMALL_TABLE = 2_000  # rows
 _ROWS_SEEN = 100_000  # over all epochs
 _FASTEST = 50  # times the learning rate
 _LARGEST_MAP = 64  # pixels; the Fisher grows with the square of what the last layer takes
+
+_Seeded = Callable[[], keras.Initializer]  # gives an initializer with a new seed each time
 
 
 def outputs(coding: Coding) -> int:
@@ -53,7 +55,7 @@ def compiling(coding: Coding, from_logits: bool) -> dict[str, Any]:
     return {"optimizer": keras.optimizers.Adam(), "loss": loss, "metrics": ["accuracy"]}
 
 
-def epochs(coding: Coding, rows: int) -> int:
+def epochs(rows: int) -> int:
     """The passes over a fragment of this size."""
     return min(max(round(_ROWS_SEEN / rows), 3), 50)
 
@@ -64,7 +66,7 @@ def batch_size(coding: Coding) -> int:
 
 
 @contextlib.contextmanager
-def faster_for(optimizer: Any, coding: Coding, y: np.ndarray) -> Iterator[None]:
+def faster_for(optimizer: keras.Optimizer, coding: Coding, y: np.ndarray) -> Iterator[None]:
     """Raises the learning rate while a quantity lies far beyond the first site's range.
 
     Adam's steps do not grow with the error, so the usual ones would never get there.
@@ -86,7 +88,7 @@ def prediction_batch(coding: Coding) -> int:
     return min(max(2**19 // math.prod(coding.shape), 32), 8192)
 
 
-def _dense_layers(x: Any, widths: Sequence[int], initializer: Callable[[], Any]) -> Any:
+def _dense_layers(x: KerasTensor, widths: Sequence[int], initializer: _Seeded) -> KerasTensor:
     """Frozen normalization changes nothing in training, and is what adaptation later corrects."""
     x = layers.BatchNormalization(trainable=False)(x)
     x = layers.Flatten("channels_last")(x) if len(x.shape) > 2 else x
@@ -96,15 +98,15 @@ def _dense_layers(x: Any, widths: Sequence[int], initializer: Callable[[], Any])
     return x
 
 
-def _convolutions(x: Any, initializer: Callable[[], Any]) -> Any:
+def _convolutions(x: KerasTensor, initializer: _Seeded) -> KerasTensor:
     """Two or more normalized convolutions, which halve the picture until it is small."""
     for depth in itertools.count():
         x = layers.Conv2D(
             min(16 * 2**depth, 32),
             3,
-            2 if min(x.shape[1:3]) > 4 else 1,
-            "same",
-            "channels_last",
+            strides=2 if min(x.shape[1:3]) > 4 else 1,
+            padding="same",
+            data_format="channels_last",
             use_bias=False,
             kernel_initializer=initializer(),
         )(x)

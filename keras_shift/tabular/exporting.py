@@ -26,7 +26,7 @@ def input_names(coding: Coding) -> list[str]:
 
 
 def export(network: keras.Model, coding: Coding, from_logits: bool, path: Path) -> None:
-    """Writes the folder whole or not at all. Only an earlier SavedModel is replaced."""
+    """Writes the folder whole or not at all. It replaces only an earlier SavedModel's files."""
     is_taken = any(path.iterdir()) if path.is_dir() else path.exists()
     if is_taken and not (path / "saved_model.pb").is_file():
         raise FileExistsError(f"{path} exists and is no SavedModel. Name a new folder.")
@@ -50,11 +50,14 @@ def export(network: keras.Model, coding: Coding, from_logits: bool, path: Path) 
     module.weights = [variable.value for variable in network.variables]
     module.serve = tf.function(serve, input_signature=[specs], autograph=False)
     with tempfile.TemporaryDirectory(prefix=".", dir=path.absolute().parent) as scratch:
-        draft = Path(scratch, "new")
+        draft, old = Path(scratch, "new"), Path(scratch, "old")
         tf.saved_model.save(module, str(draft), signatures=module.serve)
         if path.exists():
-            path.rename(Path(scratch, "old"))
+            path.rename(old)
         draft.rename(path)
+        for entry in list(old.glob("*")):
+            if not (path / entry.name).exists():  # the user's own, such as `assets.extra`
+                entry.rename(path / entry.name)
 
 
 def _features(values: tf.Tensor, column: Column, coding: Coding) -> tf.Tensor:

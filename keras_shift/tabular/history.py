@@ -27,6 +27,10 @@ class Lesson:
         if tuple(map(type, (self.name, self.rows, self.digest))) != (str, int, str):
             raise ValueError("The list of what the model learned from is damaged.")
 
+    def is_from(self, dataset_name: str) -> bool:
+        """Whether it was a dataset of this name, or a group in one."""
+        return self.name == dataset_name or self.name.endswith(f" in {dataset_name}")
+
 
 def lessons_of(dataset: Dataset) -> Iterator[tuple[Lesson, Fragment]]:
     """Each of the dataset's groups, or the whole of it if it has none."""

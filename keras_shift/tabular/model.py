@@ -19,6 +19,7 @@ from ..models.widening import add_classes
 from ..text import listing, quote
 from . import checks, defaults, exporting, storage
 from .aligning import joint_classes, joint_history, output_positions
+from .first_coding import first_coding
 from .history import Lesson, lessons_of
 
 
@@ -87,7 +88,7 @@ class TabularModel(FisherModel):
         if classes:
             reading.setdefault("task", "classification")
         dataset = data if isinstance(data, Dataset) else load(data, **reading)
-        coding = checks.coding_of(dataset, classes, categories or {})
+        coding = first_coding(dataset, classes, categories or {})
         if network is None:
             network = defaults.network(coding, len(dataset.x), seed)
         elif not isinstance(network, keras.Model):
@@ -135,7 +136,7 @@ class TabularModel(FisherModel):
                 )
                 warnings.warn(message, DataWarning, stacklevel=2)
             rows = coding.scale(part.x), coding.scale_target(part.y)
-            passes = defaults.epochs(coding, lesson.rows) if epochs is None else epochs
+            passes = defaults.epochs(lesson.rows) if epochs is None else epochs
             size = defaults.batch_size(coding) if batch_size is None else batch_size
             with defaults.faster_for(model.optimizer, coding, rows[1]):
                 model.fit_fragments([rows], passes, size, restart_optimizer=True, verbose=verbose)
@@ -160,6 +161,11 @@ class TabularModel(FisherModel):
         digests = {lesson.digest for lesson, _ in lessons_of(dataset)}
         return [lesson for lesson in self.lessons if lesson.digest in digests]
 
+    def reset(self) -> None:
+        """As `FisherModel.reset`. The list of `lessons` is emptied too."""
+        super().reset()
+        self.lessons = ()
+
     def with_rehearsal(self, rehearsal: str | None) -> Self:
         """This model, or if it has learned nothing yet, one on its network that rehearses so."""
         if rehearsal == self.rehearsal:
@@ -169,10 +175,8 @@ class TabularModel(FisherModel):
                 f"The model keeps {self.rehearsal or 'nothing'} of the data that it has learned, "
                 "and that cannot change. Leave --rehearsal out, or start a new model."
             )
-        settings: dict[str, Any] = self.settings() | {
-            "rehearsal": rehearsal,
-            "rehearsal_size": None,
-        }
+        settings = self.settings()
+        settings.update(rehearsal=rehearsal, rehearsal_size=None)
         return type(self)(self.network, **settings)._ready()
 
     # Predicting
@@ -254,13 +258,15 @@ class TabularModel(FisherModel):
         self, models: Sequence[Any], base: Any
     ) -> tuple[Sequence[Any], Any, dict[str, Any]]:
         """Gives every model all of the classes, in one order."""
-        everyone = [*([] if base is None else [base]), *models]
-        if not all(isinstance(model, TabularModel) for model in everyone):
+        sites = {f"Model {number}": model for number, model in enumerate(models, 1)}
+        everyone = sites if base is None else {"the base": base} | sites
+        if not all(isinstance(model, TabularModel) for model in everyone.values()):
             raise ValueError("A model with a coding can be merged only with others that have one.")
-        classes = joint_classes([model.coding for model in everyone])
-        lessons = joint_history([m.lessons for m in models], () if base is None else base.lessons)
-        width = max(len(classes), *(model.outputs_count for model in everyone))
-        aligned = [model._with_classes(classes, width) for model in everyone]
+        classes = joint_classes({name: model.coding for name, model in everyone.items()})
+        histories = {name: model.lessons for name, model in sites.items()}
+        lessons = joint_history(histories, () if base is None else base.lessons)
+        width = max(len(classes), *(model.outputs_count for model in everyone.values()))
+        aligned = [model._with_classes(classes, width) for model in everyone.values()]
         coding = replace(self.coding, class_names=classes)
         settings = {"coding": coding, "lessons": list(map(asdict, lessons))}
         return aligned[-len(models) :], None if base is None else aligned[0], settings

@@ -1,6 +1,7 @@
 """From each site's own file to predictions, by the commands alone."""
 
 import json
+import os
 import shlex
 from pathlib import Path
 
@@ -152,6 +153,8 @@ def test_a_stop_while_saving_loses_nothing(command, told, monkeypatch):
         ("predict start.keras new.csv --adapt --out p.csv", "kept nothing of its data"),
         ("evaluate heart.keras checked.csv --metric r2", "does not suit this model"),
         ("merge heart.keras start.keras --out m.keras", "start.keras has not learned"),
+        ("merge heart.keras heart.keras --out m.keras", "Model 2 has learned the same rows as"),
+        ("train checked.csv --strength abc --out m.keras", "expected a number of at least 0"),
     ],
 )
 def test_a_mistake_is_named_and_nothing_is_written(command, told, monkeypatch, line, message):
@@ -162,6 +165,24 @@ def test_a_mistake_is_named_and_nothing_is_written(command, told, monkeypatch, l
     assert message in done.err
 
 
+def test_a_pipe_is_not_replaced_by_a_file(command, told):
+    os.mkfifo("pipe")
+    done = command("predict", told / "heart.keras", told / "new.csv", "--out", "pipe")
+    assert (done.status, Path("pipe").is_fifo()) == (2, True)
+
+
+def test_a_new_model_is_announced_before_it_replaces_one(command):
+    Path("m.keras").touch()
+    assert "give --from m.keras" in command("train", "absent.csv", "--out", "m.keras").err
+
+
+def test_describe_reveals_what_was_learned_without_a_lesson(command, told):
+    model = ks.TabularModel.load(told / "start.keras").with_rehearsal("rows")
+    model.consolidate(patients(0, 35, rows=20))
+    model.save("m.keras")
+    assert "20 training rows with their labels" in command("describe", "m.keras").out
+
+
 def test_regression_with_a_score_on_held_out_rows(command):
     table = patients(0, 50, rows=200).assign(cost=lambda t: 900 + 30.5 * t["age"])
     table.to_csv("costs.csv", index=False)
@@ -170,6 +191,7 @@ def test_regression_with_a_score_on_held_out_rows(command):
         assert said in done.out
     done = command("evaluate", "m.keras", "costs.csv", "--by", "pain", "--json")
     assert "flatter" in done.err
+    assert "flatter" in command("evaluate", "m.keras", "costs.csv").err
     command("predict", "m.keras", "costs.csv", "--out", "p.csv")
     error = (pd.read_csv("p.csv")["prediction"] - table["cost"]).abs().mean()
     assert error == pytest.approx(json.loads(done.out)["mae"], rel=1e-3)

@@ -13,6 +13,8 @@ import pytest
 import keras_shift as ks
 from keras_shift.data import DataError, DataWarning
 from keras_shift.tabular import adapting
+from keras_shift.tabular.aligning import joint_history
+from keras_shift.tabular.history import Lesson
 
 CENTRES = {"a": (0, 0), "b": (6, 0), "c": (0, 6), "d": (6, 6)}
 QUICK = {"epochs": 15, "learning_rate": 0.02}
@@ -88,6 +90,16 @@ def test_sites_that_met_different_new_classes_merge(model):
     assert min(accuracy(merged, name) for name in "abcd") > 0.7
 
 
+def test_a_later_round_lists_each_sites_rows_once(model):
+    again = model.copy()
+    again.reset()
+    assert again.lessons == ()
+    north, south, east = (Lesson(name, 9, name) for name in ("north", "south", "east"))
+    base = north, south
+    assert joint_history({"1": (north,), "2": (south,)}, base) == [north, south]
+    assert joint_history({"1": (*base, east), "2": base}, base) == [north, south, east]
+
+
 def test_models_with_different_codings_do_not_merge(model):
     other = ks.TabularModel.start(site("ab", seed=3))
     with pytest.raises(ValueError, match="keras-shift init"):
@@ -142,7 +154,9 @@ print(json.dumps([answer["probabilities"].numpy().tolist(), first]))
 
 def test_the_export_serves_raw_columns_without_the_package(model, tmp_path):
     model.export(tmp_path / "served")
+    (tmp_path / "served/notes.txt").write_text("mine")
     model.export(tmp_path / "served")
+    assert (tmp_path / "served/notes.txt").read_text() == "mine"
     u, v, kind = (
         [106.0, -999.0, 103.0, 130.0],
         [0.0, 1.0, np.nan, 2.0],

@@ -66,3 +66,13 @@ def match_names(found: Sequence[str], known: Sequence[str], *, keep_case: bool) 
         next((positions[way(name)] for way, positions in lookups if way(name) in positions), -1)
         for name in found
     ]
+
+
+def with_new_names(
+    known: Sequence[str], more: Sequence[str], *, keep_case: bool
+) -> tuple[str, ...]:
+    """`known`, and then those of `more` that match none of them."""
+    names = [tidy(str(name)) for name in more]
+    found = match_names(names, known, keep_case=keep_case)
+    new = (name for name, at in zip(names, found, strict=True) if name and at < 0)
+    return (*known, *dict.fromkeys(new))
