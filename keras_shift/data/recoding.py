@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..text import counted, listing, quote, suggestion
-from .cells.categories import rank, read_categories, spellings
+from .cells.categories import is_number, read_categories, spellings
 from .cells.cleaning import clean
 from .cells.features import Feature, one_hot
 from .cells.matching import absence, match_columns, match_names
@@ -30,7 +30,7 @@ class Recoder:
 
     def __init__(self, coding: Coding, options: Options) -> None:
         self._coding, self._options = coding, options
-        self._marks: dict[str, str] = {}
+        self._decimal_marks: dict[str, str] = {}
         self._new: dict[str, Counter[str]] = defaultdict(Counter)
         self._rows = 0
         numeric = [
@@ -63,8 +63,8 @@ class Recoder:
             absent = [c.name for c, cells in zip(coding.columns, found, strict=True) if not cells]
             raise absence(table, absent, found)
         numeric = [cells for column, cells in pairs if column.categories is None]
-        self._numerals = Numerals(table, numeric, self._options, self._marks)
-        features = [self._feature(table, column, cells) for column, cells in pairs]
+        numerals = Numerals(table, numeric, self._options, self._decimal_marks)
+        features = [self._feature(numerals, column, cells) for column, cells in pairs]
         x = one_hot(table.source, features)
         self._rows += len(x)
         at = self._numeric_at
@@ -94,7 +94,8 @@ class Recoder:
         """The target's values. New classes follow the coding's own."""
         coding = self._coding
         if not coding.class_names:
-            values = Numerals(table, [cells], self._options, self._marks).read(cells, required=True)
+            numerals = Numerals(table, [cells], self._options, self._decimal_marks)
+            values = numerals.read(cells, required=True)
             assert values is not None
             labelled = ~np.isnan(values)
             _note_far_target(table, cells, coding.scale_target(values[labelled]))
@@ -103,7 +104,7 @@ class Recoder:
         found = read_categories(table, replace(cells, declared=None), self._options)
         positions = match_names(found.names, coding.class_names, keep_case=coding.keep_case)
         fillers = {"unlabeled"} if cells.declared else set()
-        if all(rank(name)[0] == 0 for name in coding.class_names):
+        if all(map(is_number, coding.class_names)):
             fillers |= NO_NUMBER
         keys: list[str | None] = [
             coding.class_names[at] if at >= 0 else None if fold(name) in fillers else name
@@ -149,9 +150,9 @@ class Recoder:
             )
         return notes
 
-    def _feature(self, table: Table, column: Column, cells: Cells) -> Feature:
+    def _feature(self, numerals: Numerals, column: Column, cells: Cells) -> Feature:
         if column.categories is None:
-            values = self._numerals.read(cells, required=column.name not in self._coding.unknown)
+            values = numerals.read(cells, required=column.name not in self._coding.unknown)
             if values is not None:
                 return Feature(column.name, values.astype(np.float32))
             self._codes(column, cells)
@@ -160,10 +161,9 @@ class Recoder:
 
     def _codes(self, column: Column, cells: Cells) -> np.ndarray:
         """Each row's category, or -1. Counts the values that are none of them."""
-        codes, names = spellings(cells)
+        codes, names = found = spellings(cells)
         positions = match_names(names, column.categories or (), keep_case=self._coding.keep_case)
-        sizes = np.bincount(codes + 1, minlength=len(names) + 1)[1:]
-        for name, position, size in zip(names, positions, sizes.tolist(), strict=True):
+        for name, position, size in zip(names, positions, found.counts().tolist(), strict=True):
             if position < 0:
                 new = self._new[column.name]
                 new[tidy(name) if len(new) < _MOST_NEW_NAMES else ""] += size

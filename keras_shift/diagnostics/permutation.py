@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..weighting.base import generator, is_count, require_number
 from ..weighting.kernel import Basis, median_gamma, subsample
+from ..weighting.parameters import generator, is_count, require_number
 from .fragment_inputs import FragmentInputs
 
 _LANDMARKS = 96

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from ..weighting.base import generator, require_number
 from ..weighting.columns import level_text
+from ..weighting.parameters import generator, require_number
 from .divergence import divergences
 from .fragment_inputs import read
 from .permutation import Pool, ShiftTest, p_value

@@ -1,7 +1,6 @@
 """What all estimators share: reading the samples, and finishing and checking the weights."""
 
 import contextlib
-import numbers
 import warnings
 from collections.abc import Callable
 from typing import Any, Self
@@ -13,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .columns import Columns, location_and_scale
 from .kernel import subsample
+from .parameters import generator, is_count, require_number
 from .weights import CollapsedWeightsWarning, clipped_scale, effective_sample_size
 
 # An effective sample size below this share of the rows counts as collapsed.
@@ -139,19 +139,6 @@ def _share_outside(source: np.ndarray, target: np.ndarray, rng: np.random.Genera
     return float(np.mean(euclidean_distances(target, source).min(axis=1) > usual + 1e-5))
 
 
-def generator(random_state: Any) -> np.random.Generator:
-    """A local generator from None, a seed, a Generator or a RandomState."""
-    if isinstance(random_state, np.random.RandomState):
-        random_state = random_state.randint(2**31)
-    return np.random.default_rng(random_state)
-
-
-def require_number(name: str, value: Any, allowed: str, holds: Callable[[Any], bool]) -> None:
-    """Raise unless `value` is a number for which `holds` is true."""
-    if not isinstance(value, numbers.Real) or not holds(value):
-        raise ValueError(f"`{name}` must be {allowed}. Received: {value!r}.")
-
-
 class KernelRatioEstimator(RatioEstimator):
     """An estimator with a Gaussian kernel's `gamma`, a `ridge`, and `rank` basis functions."""
 
@@ -186,8 +173,3 @@ class KernelRatioEstimator(RatioEstimator):
     def _check_ridge(self) -> None:
         if self.ridge != "auto":
             require_number("ridge", self.ridge, "positive, or 'auto'", lambda v: 0 < v < np.inf)
-
-
-def is_count(value: Any) -> bool:
-    """Whether `value` is an integer above zero."""
-    return isinstance(value, numbers.Integral) and int(value) > 0

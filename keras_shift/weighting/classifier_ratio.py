@@ -8,8 +8,9 @@ from scipy import special
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
-from .base import RatioEstimator, is_count, require_number
+from .base import RatioEstimator
 from .kernel import Basis, landmarks
+from .parameters import is_count, require_number
 from .tuning import NO_SHIFT, noise, tune
 
 

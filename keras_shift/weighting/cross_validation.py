@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 
-from .base import generator
+from .parameters import generator
 from .weights import checked, flatten
 
 

@@ -7,9 +7,10 @@ import numpy as np
 from scipy import linalg
 
 from . import quadratic_program
-from .base import KernelRatioEstimator, require_number
+from .base import KernelRatioEstimator
 from .kernel import Basis, gram, kernel, landmarks
 from .newton import minimise
+from .parameters import require_number
 from .tuning import tune
 
 MAX_EXACT_ROWS = 5000

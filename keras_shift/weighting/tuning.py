@@ -6,6 +6,7 @@ can be found on a subsample.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,15 @@ NO_SHIFT = 1e6  # a ridge that leaves all weights at 1
 
 # (source features, target features, ridges) -> held-out ratios of both, with one column per ridge
 HeldOut = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+class _Choice(NamedTuple):
+    """A basis with its best prior. `is_shift` says whether it clearly beats equal weights."""
+
+    score: float
+    basis: Basis
+    prior: float
+    is_shift: bool
 
 
 def noise(source: np.ndarray, target: np.ndarray) -> float:
@@ -67,7 +77,7 @@ def tune(
     full_noise = noise(source, target)
     priors = RIDGES if ridge == "auto" else np.array([float(ridge) / full_noise])
     source, target = subsample(source, ROWS, rng), subsample(target, ROWS, rng)
-    best: tuple[float, Basis, float, bool] | None = None
+    best: _Choice | None = None
     worse = 0
     for value in gammas:
         basis = make_basis(centres, value)
@@ -76,13 +86,13 @@ def tune(
         )
         i = int(np.argmin(scores))
         worse += 1
-        if best is None or scores[i] < best[0]:
-            best, worse = (scores[i], basis, priors[i], scores[i] < -errors[i]), 0
-        if worse == 2 and best[-1]:  # a shift is found, and narrower kernels fit it less well
+        if best is None or scores[i] < best.score:
+            best, worse = _Choice(scores[i], basis, priors[i], scores[i] < -errors[i]), 0
+        if worse == 2 and best.is_shift:  # narrower kernels fit it less well
             break
     assert best is not None
-    _, basis, prior, is_shift = best
-    return basis, float(prior * full_noise) if is_shift or ridge != "auto" else NO_SHIFT
+    keeps_ridge = best.is_shift or ridge != "auto"
+    return best.basis, float(best.prior * full_noise) if keeps_ridge else NO_SHIFT
 
 
 def _brier(at_source: np.ndarray, at_target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

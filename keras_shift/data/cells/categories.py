@@ -14,6 +14,7 @@ from ..table import Cells, Table, fold, number_text, tidy
 
 # 3.0, 3.0e+00 and +3 are 3. 3.000 is left alone: it may be three thousand.
 _WHOLE = re.compile(r"[-+]?\d{1,15}([.,](0{1,2}|0{4,})|\.\d+[eE][-+]\d\d)|\+\d")
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
 _DIGITS = re.compile(r"\d+")
 _FEW = 20
 
@@ -29,6 +30,10 @@ class Categories(NamedTuple):
         position = {name: code for code, name in enumerate(names)}
         codes = np.array([-1 if key is None else position[key] for key in keys] + [-1])
         return Categories(codes[self.codes], names)
+
+    def counts(self) -> np.ndarray:
+        """The number of rows that have each name."""
+        return np.bincount(self.codes + 1, minlength=len(self.names) + 1)[1:]
 
     def first_row(self, name: str) -> int:
         """The first row that has this name."""
@@ -64,9 +69,8 @@ def read_categories(table: Table, cells: Cells, options: Options) -> Categories:
         return _match_declared(table, cells, found, cells.declared)
 
     key = canonical if options.keep_case else lambda name: fold(canonical(name))
-    counts = np.bincount(found.codes + 1, minlength=len(found.names) + 1)[1:]
     variants: dict[str, dict[str, None]] = {}
-    for code in np.argsort(-counts, kind="stable"):
+    for code in np.argsort(-found.counts(), kind="stable"):
         variants.setdefault(key(found.names[code]), {})[canonical(found.names[code])] = None
     if merged := [names for names in variants.values() if len(names) > 1]:
         table.notes.append(
@@ -84,7 +88,7 @@ def note_misspellings(table: Table, cells: Cells, found: Categories) -> None:
     """Points out a word that occurs once and resembles a common one: a typo, or a cut line."""
     if cells.declared is not None or len(found.names) > _FEW:
         return
-    sizes = np.bincount(found.codes + 1, minlength=len(found.names) + 1)[1:]
+    sizes = found.counts()
     common = [name for name, size in zip(found.names, sizes, strict=True) if size >= 5]
     for name, size in zip(found.names, sizes, strict=True):
         # "site 7" is no misspelling of "site 1".
@@ -122,8 +126,13 @@ def canonical(name: str) -> str:
     return number_text(float(name.replace(",", "."))) if _WHOLE.fullmatch(name) else name
 
 
+def is_number(name: str) -> bool:
+    """Whether a label is a number, with either decimal mark."""
+    return _NUMBER.fullmatch(name) is not None
+
+
 def rank(name: str) -> tuple[int, float | str, str]:
     """A key that sorts numbers first, as 0 and their value, and then words."""
-    if re.fullmatch(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?", name):
+    if is_number(name):
         return 0, float(name.replace(",", ".")), name
     return 1, fold(name), name

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from ...text import listing, quote, suggestion
 from ..errors import DataError
 from ..table import Cells, Table, fold, fold_words, tidy
-from .categories import canonical, rank
+from .categories import canonical, is_number, rank
 
 _UNNAMED = re.compile(r"column\d+")
 
@@ -58,7 +58,7 @@ def absence(table: Table, absent: list[str], matched: Sequence[Cells | None]) ->
 def match_names(found: Sequence[str], known: Sequence[str], *, keep_case: bool) -> list[int]:
     """The position in `known` of each category or class that was found, or -1 if it is new."""
     ways: list[Callable[[str], object]] = [tidy, canonical]
-    ways.append(lambda name: rank(name)[1] if rank(name)[0] == 0 else name)  # 1,50 is 1.5
+    ways.append(lambda name: rank(name)[1] if is_number(name) else name)  # 1,50 is 1.5
     if not keep_case:
         ways.append(fold)
     lookups = [(way, {way(name): at for at, name in reversed([*enumerate(known)])}) for way in ways]

@@ -8,7 +8,7 @@ from ..errors import DataError
 from ..options import Options
 from ..table import Table
 from . import delimited, excel, keel, npz, parquet
-from .source import as_utf8, blocks, encoding_of, is_gzipped, open_zip, read_bytes, streamed_lines
+from .contents import as_utf8, blocks, encoding_of, is_gzipped, open_zip, read_bytes, streamed_lines
 
 _ZIP = b"PK\x03\x04", b"PK\x05\x06"
 _UNREAD = {

@@ -11,9 +11,9 @@ from .. import limits
 from ..errors import DataError, option
 from ..options import Options
 from ..table import Table
+from .contents import lines
 from .header import looks_numeric
 from .rows import Row, tabulate, tabulate_parts
-from .source import lines
 
 _DELIMITERS = "\t;|,"  # in a tie the rarer one wins, since a comma may be a decimal mark
 

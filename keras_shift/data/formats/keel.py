@@ -13,9 +13,9 @@ from .. import limits
 from ..errors import DataError
 from ..options import Options
 from ..table import Cells, Table, fold, tidy
+from .contents import as_utf8, lines, read_bytes
 from .delimited import split
 from .rows import collect
-from .source import as_utf8, lines, read_bytes
 
 _START = re.compile(rb"(?:^|[\r\n])[ \t]*@(relation|attribute)\s", re.IGNORECASE)
 _COMMENTS = ("%", "#", "//")

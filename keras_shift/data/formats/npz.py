@@ -15,7 +15,7 @@ from .. import limits
 from ..errors import DataError
 from ..options import Options
 from ..table import Cells, Table, fold, tidy
-from .source import open_zip, read_bytes
+from .contents import open_zip, read_bytes
 
 _INPUTS = ("x", "x_train", "train_x", "data", "features", "images", "train_images", "arr_0")
 _LABELS = ("y", "y_train", "train_y", "target", "labels", "label", "train_labels", "arr_1")

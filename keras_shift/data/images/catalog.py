@@ -1,10 +1,10 @@
-"""The image datasets by name. A new one takes a line in `SOURCES`."""
+"""The image datasets by name. A new one takes a line in `PROVIDERS`."""
 
 from ...text import listing, quote, suggestion
 from ..errors import DataError
 from .corrupted import CorruptedCifar, CorruptedMnist
 from .plain import Permuted, Plain
-from .source import Source, key, numbered
+from .provider import Provider, key, numbered
 from .tiny_imagenet import TinyImageNet
 
 _MNIST = Plain("mnist", numbered(10))
@@ -17,7 +17,7 @@ _CIFAR10 = (
     *("dog", "frog", "horse", "ship", "truck"),
 )
 
-SOURCES: dict[str, Source] = {
+PROVIDERS: dict[str, Provider] = {
     "mnist": _MNIST,
     "fashion_mnist": Plain("fashion_mnist", _CLOTHES),
     "kmnist": Plain("kmnist", numbered(10)),
@@ -40,10 +40,10 @@ SOURCES: dict[str, Source] = {
     "tiny_imagenet": TinyImageNet(),
 }
 
-IMAGE_NAMES = tuple(SOURCES)
+IMAGE_NAMES = tuple(PROVIDERS)
 """The names of the image datasets."""
 
-_SPELLINGS = {key(name): name for name in SOURCES} | {
+_SPELLINGS = {key(name): name for name in PROVIDERS} | {
     "kuzushijimnist": "kmnist",
     "svhncropped": "svhn",
     "mnistcorrupted": "mnist_c",
@@ -59,11 +59,11 @@ def is_image_name(text: object) -> bool:
 
 
 def parse(text: str) -> tuple[str, str]:
-    """The name in `SOURCES` and the variant that `text` means."""
+    """The name in `PROVIDERS` and the variant that `text` means."""
     name, _, variant = str(text).partition("/")
     if key(name) not in _SPELLINGS:
         raise DataError(
-            f"There is no image dataset {quote(name)}.{suggestion(name, SOURCES)} "
-            f"The names are {listing(SOURCES, len(SOURCES))}."
+            f"There is no image dataset {quote(name)}.{suggestion(name, PROVIDERS)} "
+            f"The names are {listing(PROVIDERS, len(PROVIDERS))}."
         )
     return _SPELLINGS[key(name)], variant.casefold().replace("-", "_")

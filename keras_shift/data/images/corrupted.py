@@ -16,7 +16,7 @@ from ..corruptions import CORRUPTIONS
 from ..dataset import Dataset
 from ..errors import DataError
 from . import tfds
-from .source import Reader, Request, checked, numbered, subfolders
+from .provider import Reader, Request, checked, numbered, subfolders
 
 _SEVERITIES = (1, 2, 3, 4, 5)
 _TFDS_SPELLINGS = {"glass_blur": "frosted_glass_blur", "elastic_transform": "elastic"}

@@ -12,8 +12,8 @@ from ...text import quote
 from ..dataset import Dataset
 from ..errors import DataError, DataWarning, option
 from . import npz, tfds
-from .catalog import SOURCES, parse
-from .source import Reader, Request, resize
+from .catalog import PROVIDERS, parse
+from .provider import Reader, Request, resize
 
 Folder = str | os.PathLike[str] | None
 
@@ -101,31 +101,31 @@ def _data_folder(data_dir: Folder) -> Path:
 
 
 def _find(request: Request) -> Reader | None:
-    source = SOURCES[request.name]
-    return npz.find(request, source.class_names) or source.find(request)
+    provider = PROVIDERS[request.name]
+    return npz.find(request, provider.class_names) or provider.find(request)
 
 
 def _may_be_partial(request: Request) -> bool:
     """Whether an earlier download may have fetched only some versions of the dataset."""
-    source = SOURCES[request.name]
-    names = source.tfds_names(request)
+    provider = PROVIDERS[request.name]
+    names = provider.tfds_names(request)
     return not npz.find(request, ()) and any(tfds.find(name, request.folder, ()) for name in names)
 
 
 def _download(request: Request) -> None:
-    source = SOURCES[request.name]
-    for name in source.tfds_names(request):
+    provider = PROVIDERS[request.name]
+    for name in provider.tfds_names(request):
         if tfds.find(name, request.folder, ()) is None:
             try:
                 tfds.download(name, request.folder)
             except DataError as error:
-                raise DataError(f"{error} Or you can {source.by_hand(request)}.") from error
+                raise DataError(f"{error} Or you can {provider.by_hand(request)}.") from error
 
 
 def _missing(request: Request) -> DataError:
-    source = SOURCES[request.name]
-    ways = source.by_hand(request)
-    if source.tfds_names(request):
+    provider = PROVIDERS[request.name]
+    ways = provider.by_hand(request)
+    if provider.tfds_names(request):
         call = f"load_images({str(request)!r}, {str(request.folder)!r}, download=True)"
         ways = (
             "have tensorflow-datasets download it, with "

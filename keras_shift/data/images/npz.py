@@ -1,4 +1,4 @@
-"""NAME.npz in the data folder, which comes before every other source."""
+"""NAME.npz in the data folder, which comes before every other provider."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from ...text import listing
 from ..dataset import Dataset
 from ..errors import DataError
 from ..formats.npz import read_arrays
-from .source import Reader, Request, checked
+from .provider import Reader, Request, checked
 
 _KEYS = ("x_train", "y_train", "x_test", "y_test")
 

@@ -8,7 +8,7 @@ import numpy as np
 from ..dataset import Dataset
 from ..geometry import permute
 from . import npz, tfds
-from .source import Reader, Request
+from .provider import Reader, Request
 
 
 @dataclass(frozen=True)

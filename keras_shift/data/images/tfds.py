@@ -12,7 +12,7 @@ import numpy as np
 
 from ..dataset import Dataset
 from ..errors import DataError
-from .source import Reader, resize
+from .provider import Reader, resize
 
 # tensorflow-datasets stores rows in a shuffled order. These go back to their authors' order, in
 # which row i of a corrupted version shows row i of the test set, whatever the source of either.

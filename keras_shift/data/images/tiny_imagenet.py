@@ -7,7 +7,7 @@ import numpy as np
 from ...text import quote
 from ..dataset import Dataset
 from ..errors import DataError
-from .source import Reader, Request, numbered, resize, subfolders
+from .provider import Reader, Request, numbered, resize, subfolders
 
 _FOLDER = "tiny-imagenet-200"
 _SIDE = 64

@@ -1,4 +1,4 @@
-"""What a source of images must do, and the helpers that sources share."""
+"""What a provider of images must do, and the helpers that providers share."""
 
 import re
 from collections.abc import Callable
@@ -33,7 +33,7 @@ class Request:
         return DataError(f"{quote(self.name)} has no variant {quote(self.variant)}. {allowed}")
 
 
-class Source(Protocol):
+class Provider(Protocol):
     """Where one dataset comes from."""
 
     @property
