@@ -9,6 +9,7 @@ import functools
 import hashlib
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -113,6 +114,14 @@ _TYPES: dict[str, Any] = {
 
 def _built(cls: Any, flat: dict[str, Any]) -> Any:
     return cls(**{each.name: flat[each.name] for each in dataclasses.fields(cls)})
+
+
+def by_comparison(records: Iterable[Record]) -> list[list[Record]]:
+    """The records in groups that differ only in method and seed."""
+    groups: dict[str, list[Record]] = {}
+    for record in records:
+        groups.setdefault(record.run.comparison, []).append(record)
+    return list(groups.values())
 
 
 def plain(value: Any) -> Any:

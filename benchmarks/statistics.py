@@ -24,11 +24,15 @@ class Estimate:
         return cls(float(np.mean(values)), float(error), count)
 
 
-def mean_and_error(values: Sequence[float] | np.ndarray, digits: int = 3) -> str:
+def shown(estimate: Estimate, sign: str = "", digits: int = 1) -> str:
     """The mean, and for several values its standard error, as text."""
-    estimate = Estimate.of(list(values))
     error = f" ± {estimate.error:.{digits}f}" if estimate.count > 1 else ""
-    return f"{estimate.mean:.{digits}f}{error}"
+    return f"{estimate.mean:{sign}.{digits}f}{error}"
+
+
+def mean_and_error(values: Sequence[float] | np.ndarray, digits: int = 3, sign: str = "") -> str:
+    """`shown` for these values. It is empty if there are none."""
+    return shown(Estimate.of(list(values)), sign, digits) if len(values) else ""
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

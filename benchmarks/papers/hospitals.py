@@ -6,7 +6,6 @@ held out, and all of those are scored together.
 
 import functools
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -17,10 +16,9 @@ from ..comparison.metrics import score
 from ..errors import users_input
 from ..execution import Job
 from ..hardware import Hardware
-from ..records import Record, Result, Run, digest
+from ..records import Record, Result, Run, by_comparison, digest
 from ..report.blocks import Section, Table
 from ..statistics import mean_and_error
-from ..text import did_you_mean
 from . import entry as base
 from .context import Context
 
@@ -45,8 +43,7 @@ class Entry(base.Entry):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in set(self.methods or ()) - set(METHODS):
-            raise ValueError(f"there is no method {name!r}.{did_you_mean(name, METHODS)}")
+        base.require_known(self.methods or (), METHODS, "method")
 
 
 @dataclass(frozen=True)
@@ -145,6 +142,8 @@ def jobs(entry: Entry, dataset: str, context: Context) -> Iterator[Job]:
         table = _made_up(entry) if context.made_up else pd.read_csv(context.path(dataset))
         if absent := {entry.target, entry.by, *entry.nominal} - set(table):
             raise ValueError(f"it has no column {absent.pop()!r}.")
+        if pd.to_numeric(table[entry.target], errors="coerce").isna().any():
+            raise ValueError(f"{entry.target!r} needs a number in every row: 0 for no disease.")
     table[entry.target] = np.array(_CLASSES)[(table[entry.target] != 0).astype(int)]
     name = "made-up hospitals" if context.made_up else dataset.removesuffix(".csv")
     settings = {key: getattr(entry, key) for key in ("target", "by", "nominal", "epochs")}
@@ -162,10 +161,7 @@ def columns(record: Record) -> dict[str, Any]:
 
 
 def sections(records: Sequence[Record]) -> list[Section]:
-    comparisons: dict[str, list[Record]] = defaultdict(list)
-    for record in records:
-        comparisons[record.run.comparison].append(record)
-    return [Section(each[0].run.dataset, [_table(each)]) for each in comparisons.values()]
+    return [Section(each[0].run.dataset, [_table(each)]) for each in by_comparison(records)]
 
 
 def _table(records: list[Record]) -> Table:
@@ -179,7 +175,7 @@ def _table(records: list[Record]) -> Table:
                 [
                     label,
                     mean_and_error([r.score or 0 for r in own.values()]),
-                    mean_and_error(gaps) if gaps and method != "pooled" else "",
+                    mean_and_error(gaps) if method != "pooled" else "",
                     mean_and_error([100 * r.details["accuracy"] for r in own.values()], 1),
                 ]
             )

@@ -171,7 +171,7 @@ def sections(records: Sequence[Record]) -> list[Section]:
     for title, study in STUDIES.items():
         runs = {case: [scores[case, method] for method in study.methods] for case in study.cases}
         rows = [
-            [case, *(mean_and_error(each, study.digits) if each else "" for each in by_method)]
+            [case, *(mean_and_error(each, study.digits) for each in by_method)]
             for case, by_method in runs.items()
             if any(by_method)
         ]

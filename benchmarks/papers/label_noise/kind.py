@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from ...errors import InputError
 from ...execution import Job
 from ...records import Record, Run
-from ...text import did_you_mean
 from .. import entry as base
 from .methods import METHODS
 from .sections import WEIGHT_SCORES, sections
@@ -28,12 +27,7 @@ class Entry(base.Entry, Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check()
-        for name in self.methods:
-            if name not in METHODS:
-                raise ValueError(
-                    f"there is no method {name!r}.{did_you_mean(name, METHODS)} "
-                    f"The methods are {', '.join(METHODS)}."
-                )
+        base.require_known(self.methods, METHODS, "method")
 
 
 def jobs(entry: Entry, dataset: str, context: "Context") -> Iterator[Job]:

@@ -1,18 +1,16 @@
 """What the report says about runs on noisy labels."""
 
 import functools
-import math
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import matplotlib.figure
 import numpy as np
 
-from ...records import Record, Result
+from ...records import Record, Result, by_comparison
 from ...report import plotting
 from ...report.blocks import Block, Figure, Paragraph, Section, Table
-from ...statistics import Estimate
+from ...statistics import Estimate, mean_and_error
 from ...text import printable
 from .. import printed
 from .methods import CONTROL, METHODS
@@ -27,10 +25,7 @@ Outcomes = dict[str, dict[int, Result]]  # by method, then by seed
 
 
 def sections(records: Sequence[Record]) -> list[Section]:
-    groups = defaultdict(list)
-    for record in records:
-        groups[record.run.comparison].append(record)
-    return [_section(group) for group in groups.values()]
+    return [_section(group) for group in by_comparison(records)]
 
 
 def published(record: Record) -> dict[int, float]:
@@ -83,10 +78,10 @@ def _accuracies(outcomes: Outcomes, epochs: list[int], theirs: dict[int, float])
     rows = []
     for name, results in outcomes.items():
         curves = {seed: _percent(result) for seed, result in results.items()}
-        cells = [_cell([c[epochs.index(epoch)] for c in curves.values()]) for epoch in shown]
+        cells = [mean_and_error([c[epochs.index(e)] for c in curves.values()], 1) for e in shown]
         gains = [curve[-1] - control[seed] for seed, curve in curves.items() if seed in control]
-        gain = "" if name == CONTROL else _cell(gains, "+")
-        best = _cell([curve.max() for curve in curves.values()])
+        gain = "" if name == CONTROL else mean_and_error(gains, 1, "+")
+        best = mean_and_error([curve.max() for curve in curves.values()], 1)
         rows.append([name, str(len(results)), *cells, gain, best])
     if theirs:
         cells = [f"{theirs[epoch]:.1f}" if epoch in theirs else "" for epoch in shown]
@@ -104,7 +99,7 @@ def _weights(outcomes: Outcomes) -> list[Table]:
     for name, results in outcomes.items():
         scored = [r.details for r in results.values() if WEIGHT_SCORES.keys() <= r.details.keys()]
         if scored:
-            rows.append([name, *(_cell([d[key] for d in scored], "", 3) for key in WEIGHT_SCORES)])
+            rows.append([name, *(mean_and_error([d[k] for d in scored]) for k in WEIGHT_SCORES)])
     caption = "The mean weight in the last epoch, and how well a low weight marks a wrong label."
     return [Table(["method", *WEIGHT_SCORES.values()], rows, caption)] if rows else []
 
@@ -131,11 +126,3 @@ def _curves(
 
 def _percent(result: Result) -> np.ndarray:
     return 100 * np.array(result.details["curve"])
-
-
-def _cell(values: Sequence[float], sign: str = "", digits: int = 1) -> str:
-    if not values:
-        return ""
-    estimate = Estimate.of(values)
-    error = "" if math.isnan(estimate.error) else f" ± {estimate.error:.{digits}f}"
-    return f"{estimate.mean:{sign}.{digits}f}{error}"

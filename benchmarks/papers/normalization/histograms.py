@@ -9,8 +9,8 @@ import numpy as np
 
 from ...report import plotting
 from ...report.blocks import Block, Figure, Table
-from ...statistics import Estimate
-from .outcomes import Outcomes, shown
+from ...statistics import Estimate, shown
+from .outcomes import Outcomes
 from .variants import VARIANTS, Name
 
 MEASURED: tuple[Name, ...] = ("batch", "adaptive")

@@ -1,15 +1,14 @@
 """The records of one comparison of the variants, as rows of a table and points of a figure."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from ...records import Record, digest
+from ...records import Record, by_comparison, digest
 from ...report.blocks import Table
-from ...statistics import Estimate
+from ...statistics import Estimate, shown
 from ...text import counted
 from .. import printed
 from .variants import CONTROL, VARIANTS, Name
@@ -69,10 +68,7 @@ class Outcomes:
 
 def comparisons(records: Iterable[Record]) -> list[Outcomes]:
     """The records by comparison, the shorter training first."""
-    groups: dict[str, list[Record]] = {}
-    for record in records:
-        groups.setdefault(record.run.comparison, []).append(record)
-    found = map(Outcomes, groups.values())
+    found = map(Outcomes, by_comparison(records))
     return sorted(found, key=lambda o: (o.dataset, o.settings["network"], o.settings["epochs"]))
 
 
@@ -97,11 +93,6 @@ def paper(table_name: str) -> dict[str, Any]:
 
 def printed_row(label: str, values: Sequence[float]) -> list[str]:
     return [f"Paper: {label}", *(f"{value:.1f}" for value in values)]
-
-
-def shown(estimate: Estimate, sign: str = "", digits: int = 1) -> str:
-    error = "" if math.isnan(estimate.error) else f" ± {estimate.error:.{digits}f}"
-    return f"{estimate.mean:{sign}.{digits}f}{error}"
 
 
 def plot_lines(axes: Axes, x: Sequence[float], points: Sequence[Mapping[Name, Estimate]]) -> None:

@@ -15,8 +15,8 @@ import numpy as np
 from ...records import Record, Result
 from ...report import plotting
 from ...report.blocks import Block, Figure, Section
-from ...statistics import Estimate
-from .outcomes import KEY, Outcomes, comparisons, paper, printed_row, shown, table
+from ...statistics import Estimate, shown
+from .outcomes import KEY, Outcomes, comparisons, paper, printed_row, table
 from .sensor_sections import printed_names
 from .variants import CONTROL, VARIANTS
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from ...records import Record
 from ...report.blocks import Block, Figure, Section, Table
-from ...statistics import Estimate
+from ...statistics import Estimate, shown
 from ...text import counted, printable, shortened
 from . import curves, histograms
-from .outcomes import ABSENT, KEY, Outcomes, comparisons, paper, printed_row, shown, table
+from .outcomes import ABSENT, KEY, Outcomes, comparisons, paper, printed_row, table
 from .variants import CONTROL, VARIANTS
 
 _PRINTED = {"jigsaws": "JIGSAWS", "strokerehab": "StrokeRehab"}
