@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..data import Coding
-from ..data.cells.matching import match_names, with_new_names
+from ..data.cells.matching import match_names
 from ..text import quote
 from .history import Lesson
 
@@ -21,7 +21,8 @@ def joint_classes(codings: Mapping[str, Coding]) -> tuple[str, ...]:
                 "not start from one model. Make one with `keras-shift init` (TabularModel.start), "
                 "and train a copy of it at each site."
             )
-        classes = with_new_names(classes, coding.class_names, keep_case=first.keep_case)
+        known = match_names(coding.class_names, classes, keep_case=first.keep_case)
+        classes += tuple(name for name, at in zip(coding.class_names, known, strict=True) if at < 0)
     return classes
 
 

@@ -130,6 +130,13 @@ def test_a_mistake_in_the_flags_is_named(run, flags, message):
     assert message in err
 
 
+def test_a_hospitals_row_without_a_target_is_not_taken_for_a_disease(run):
+    Path("data/h.csv").write_text("site,age,num\na,50,0\na,61,\nb,45,1\n")
+    status, _, err = run("--dry-run", '[[experiment]]\nkind = "hospitals"\ndatasets = ["h.csv"]')
+    assert status == 2
+    assert "'num' needs a number in every row" in err
+
+
 def test_a_dry_run_lists_and_writes_nothing(run):
     status, out, _ = run("--dry-run", SMALL.replace('"sites.csv"', '"sites.csv", "later.csv"'))
     assert status == 0

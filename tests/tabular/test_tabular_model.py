@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 
 import keras
 import numpy as np
@@ -13,7 +14,7 @@ import pytest
 import keras_shift as ks
 from keras_shift.data import DataError, DataWarning
 from keras_shift.tabular import adapting
-from keras_shift.tabular.aligning import joint_history
+from keras_shift.tabular.aligning import joint_classes, joint_history
 from keras_shift.tabular.history import Lesson
 
 CENTRES = {"a": (0, 0), "b": (6, 0), "c": (0, 6), "d": (6, 6)}
@@ -98,6 +99,13 @@ def test_a_later_round_lists_each_sites_rows_once(model):
     base = north, south
     assert joint_history({"1": (north,), "2": (south,)}, base) == [north, south]
     assert joint_history({"1": (*base, east), "2": base}, base) == [north, south, east]
+
+
+def test_merging_keeps_the_spelling_of_classes(start):
+    first, second = (
+        replace(start.coding, class_names=names) for names in (("a  b",), ("c", "A B"))
+    )
+    assert joint_classes({"1": first, "2": second}) == ("a  b", "c")
 
 
 def test_models_with_different_codings_do_not_merge(model):
