@@ -6,9 +6,9 @@ each column its group's number, or −1 if it is continuous.
 
 import numpy as np
 
-from .store import shares
+from .store import apportioned
 
-_WHOLE = 1 - 1e-4
+_TOLERANCE = 1e-4  # of shares that add up to 1
 
 
 def find_groups(x: np.ndarray) -> np.ndarray:
@@ -44,14 +44,14 @@ def joined_groups(first: np.ndarray, second: np.ndarray, on_share: np.ndarray) -
     for known in (first, second):
         for members in _members(np.where(groups < 0, -1, known)):
             united = np.isin(groups, groups[members])
-            if on_share[united].sum() <= 2 - _WHOLE:
+            if on_share[united].sum() <= 1 + _TOLERANCE:
                 groups[united] = groups[united].min()
     # Categories that each set had alone: neighbours whose shares add up to the whole.
     parts, start = _members(groups, fewest=1), 0
     while start < len(parts):
         totals = np.cumsum([on_share[part].sum() for part in parts[start : start + 256]])
-        stop = start + int(np.searchsorted(totals, _WHOLE)) + 1
-        if stop - start <= len(totals) and totals[stop - start - 1] <= 2 - _WHOLE:
+        stop = start + int(np.searchsorted(totals, 1 - _TOLERANCE)) + 1
+        if stop - start <= len(totals) and totals[stop - start - 1] <= 1 + _TOLERANCE:
             groups[np.concatenate(parts[start:stop])], start = parts[start][0], stop
         else:
             start += 1
@@ -66,7 +66,9 @@ def chosen(
     for members in _members(groups, fewest=1):
         members = members[np.argsort(on_share[members], kind="stable")]
         rest = 1 - on_share[members].sum()
-        counts = shares(np.append(on_share[members], rest * (rest > 1 - _WHOLE)), len(scores), rng)
+        counts = apportioned(
+            np.append(on_share[members], rest * (rest > _TOLERANCE)), len(scores), rng
+        )
         free = np.arange(len(scores))
         for column, count in zip(members, counts, strict=False):
             free = free[np.argsort(-scores[free, column], kind="stable")]

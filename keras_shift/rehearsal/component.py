@@ -56,11 +56,8 @@ class Component:
     def merged(self, other: Self, rank: int) -> Self:
         """One component with the mean and variances of both, and their leading directions."""
         rows, weight = self.rows + other.rows, self.weight + other.weight
-        a, b, gap = (
-            self.weight / weight,
-            other.weight / weight,
-            other.mean - self.mean.astype(float),
-        )
+        a, b = self.weight / weight, other.weight / weight
+        gap = other.mean - self.mean.astype(float)
         mean = self.mean + b * gap
         variances = (np.square(each.deviation, dtype=float) for each in (self, other))
         deviation = np.sqrt(a * next(variances) + b * next(variances) + a * b * gap**2)
@@ -74,7 +71,7 @@ class Component:
         )
         loadings = _loadings(spread, deviation, high - low, min(rank, rows // _ROWS_PER_DIRECTION))
         has_two_values = self._keeps_to(low, high) & other._keeps_to(low, high) & (low < high)
-        on_share = np.where(has_two_values, _share(mean - low, high - low), np.nan)
+        on_share = np.where(has_two_values, _divided(mean - low, high - low), np.nan)
         groups = categories.joined_groups(self.groups, other.groups, on_share).astype(np.int32)
         label = self.label if self.label == other.label else -1
         mean, deviation, low, high = np.array([mean, deviation, low, high], np.float32)
@@ -93,11 +90,11 @@ class Component:
         alone = np.sqrt(np.maximum(1 - np.square(loadings).sum(0), 0))
         scores = rng.standard_normal((count, len(loadings)), np.float32) @ loadings
         scores += alone * rng.standard_normal((count, len(alone)), np.float32)
-        ends = (_share(end - self.mean, self.deviation) for end in (self.low, self.high))
+        ends = (_divided(end - self.mean, self.deviation) for end in (self.low, self.high))
         centre, scale = _before_clipping(*ends)
         x = np.clip(self.mean + self.deviation * (centre + scale * scores), self.low, self.high)
         if (self.groups >= 0).any():
-            on_share = _share(self.mean - self.low, self.high - self.low)
+            on_share = _divided(self.mean - self.low, self.high - self.low)
             is_on = categories.chosen(scores, on_share, self.groups, rng)
             x = np.where(self.groups < 0, x, np.where(is_on, self.high, self.low))
         return x
@@ -139,10 +136,10 @@ def leading_directions(spread: np.ndarray, rank: int) -> np.ndarray:
 
 def _loadings(spread: np.ndarray, deviation: np.ndarray, span: np.ndarray, rank: int) -> np.ndarray:
     """Features are compared on their ranges, so that no column's unit decides the directions."""
-    directions = leading_directions(_share(spread, span).astype(np.float32), rank)
-    return (directions * _share(span, deviation)).astype(np.float16)
+    directions = leading_directions(_divided(spread, span).astype(np.float32), rank)
+    return (directions * _divided(span, deviation)).astype(np.float16)
 
 
-def _share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+def _divided(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     """`part / whole`, and 0 where `whole` is 0."""
     return part / np.where(whole > 0, whole, np.inf)

@@ -15,7 +15,7 @@ from ..compat import internals
 from .categories import find_groups
 from .component import FEWEST_ROWS, Component, leading_directions
 from .sample import Form, Rows, Sample
-from .store import CannotKeepError, Draws, Store, shares
+from .store import CannotKeepError, Draws, Store, apportioned
 
 MOST_RANK, _LEAST_RANK = 64, 8
 _MOST_PER_CLASS, _MOST_WITHOUT_CLASSES = 10, 32
@@ -71,10 +71,12 @@ class Moments(Store):
                 )
         if not components:
             raise CannotKeepError(f"it has fewer than {FEWEST_ROWS} rows of any class")
-        if rare and len(weighted[-1].ranks) < FEWEST_ROWS and form.has_one_label:
+        named = [str(label) for label in rare if label >= 0]
+        if named and len(weighted[-1].ranks) < FEWEST_ROWS and form.has_one_label:
             warnings.warn(
-                f"No moments were kept of class {rare[-1]} in this fragment, since it has fewer "
-                f'than {FEWEST_ROWS} rows there. `rehearsal="rows"` keeps rare classes too.',
+                f"No moments were kept of class {' or '.join(named)} in this fragment, since it "
+                f'has fewer than {FEWEST_ROWS} rows there. `rehearsal="rows"` keeps rare classes '
+                "too.",
                 stacklevel=2,
             )
         return cls(form, tuple(components))._within(size)
@@ -135,7 +137,7 @@ class Moments(Store):
         return type(self)(form, tuple(moved))
 
     def draw(self, count: int, rng: np.random.Generator) -> Draws:
-        counts = shares(np.array([each.weight for each in self.components]), count, rng)
+        counts = apportioned(np.array([each.weight for each in self.components]), count, rng)
         order = rng.permutation(count)
         parts = [c.draw(n, rng) for c, n in zip(self.components, counts, strict=True) if n]
         x = np.concatenate(parts)[order]
@@ -198,12 +200,18 @@ def _flat(rows: Rows) -> np.ndarray:
 
 def _refuse_tokens(inputs: Sequence[np.ndarray], network: keras.Layer) -> None:
     """The numbers of words or categories have no mean. Images of whole numbers do."""
-    whole = any(
-        x.ndim < 4 and x.dtype != np.uint8 and not (x % 1).any() for x in inputs if x.dtype != bool
-    )
-    if whole and any(isinstance(layer, _LOOKUPS) for layer in internals.all_layers(network)):
+    if not any(isinstance(layer, _LOOKUPS) for layer in internals.all_layers(network)):
+        return
+    leaves = [x for x in inputs if x.ndim < 4 and x.dtype not in (bool, np.uint8)]
+    if any(not (x % 1).any() for x in leaves):
         raise CannotKeepError(
             'the inputs are tokens, which have no moments; rehearsal="rows" takes them'
+        )
+    if any(((x % 1 == 0).all(0) & (x.max(0) > 1)).any() for x in leaves):
+        warnings.warn(
+            "The network looks numbers up, and some input columns hold whole numbers. If those are "
+            'ids, their moments mean nothing: use `rehearsal="rows"`, or code them one-hot.',
+            stacklevel=3,
         )
 
 

@@ -13,7 +13,7 @@ from ..compat import replicas
 from ..compat.loss_terms import loss_terms
 from .sample import Form
 from .store import Draws, Store
-from .targets import target_terms, targets, terms_without_labels
+from .targets import as_losses_read, target_terms, targets
 
 _MOST_BYTES = 2**27
 _TEACHING_ROWS = 256
@@ -30,7 +30,9 @@ class Teacher:
     def __init__(self, model: keras.Model) -> None:
         self._model = model
         self._forward = tf.function(
-            lambda x: model(x, training=False), autograph=False, reduce_retracing=True
+            lambda x: as_losses_read(model, model(x, training=False)),
+            autograph=False,
+            reduce_retracing=True,
         )
 
     def labels(self, draws: Draws, form: Form) -> list[np.ndarray]:
@@ -38,9 +40,14 @@ class Teacher:
         if draws.labels is not None:
             return draws.labels
         classes = draws.classes if form.has_one_label else None
-        return targets(terms_without_labels(self._model, self.predict(draws, form)), classes)
+        return targets(loss_terms(self._model, None, self._predict(draws, form), None), classes)
 
-    def predict(self, draws: Draws, form: Form) -> Tree:
+    def bytes_per_draw(self, store: Store) -> int:
+        """With its labels, which in segmentation are far larger than the input."""
+        one = store.draw(1, np.random.default_rng(0))
+        return sum(leaf.nbytes for leaf in (*one.inputs, *self.labels(one, store.form)))
+
+    def _predict(self, draws: Draws, form: Form) -> Tree:
         rows = max(1, min(_TEACHING_ROWS, 2**22 // sum(x[0].size for x in draws.inputs)))
         spec = form.packed([tf.TensorSpec([None, *shape], dtype) for shape, dtype in form.inputs])
         forward = self._forward.get_concrete_function(spec)
@@ -80,12 +87,12 @@ class Rehearser:
     def __init__(self, model: keras.Model) -> None:
         self._model, self._teacher = model, Teacher(model)
         self._pool: list[tf.Variable] = []
-        self._layout = ""
+        self._layout, self._has_true_labels = "", False
         self.per_step = self.generation = 0
 
     def refill(self, store: Store, per_step: int, steps: float, rng: np.random.Generator) -> None:
         """Draw for `steps` steps. The model's weights must be those that are to label the draws."""
-        room = max(min(store.most_draws, _MOST_BYTES // store.form.row_bytes), 1)
+        room = max(min(store.most_draws, _MOST_BYTES // self._teacher.bytes_per_draw(store)), 1)
         count = int(min(room, max(steps, 1) * per_step))
         draws = store.draw(count, rng)
         arrays = [*draws.inputs, *self._teacher.labels(draws, store.form)]
@@ -95,25 +102,26 @@ class Rehearser:
         if (layout := str([store.kind, *((a.shape, a.dtype) for a in arrays)])) != self._layout:
             self._layout, self.generation = layout, self.generation + 1
             with self._model.distribute_strategy.scope():
-                self._pool = [tf.Variable(value, trainable=False) for value in values]
-        for variable, value in zip(self._pool, values, strict=True):
+                variables = [tf.Variable(value, trainable=False) for value in values]
+            self._count, self._weight, *self._pool = variables
+        for variable, value in zip([self._count, self._weight, *self._pool], values, strict=True):
             variable.assign(np.asarray(value, variable.dtype.as_numpy_dtype))
         self._form, self._has_true_labels = store.form, draws.labels is not None
         self.per_step = per_step
 
     @property
     def weight(self) -> tf.Tensor:
-        return tf.convert_to_tensor(self._pool[1])
+        return tf.convert_to_tensor(self._weight)
 
     def forward(self, x: Tree) -> tuple[Tree, tf.Tensor]:
         """The predictions for the batch `x`, and this replica's part of the loss on the draws.
 
         Both go through the network together, so that normalization layers see every fragment.
         """
-        model, form, (count, _, *pool) = self._model, self._form, self._pool
+        model, form = self._model, self._form
         first = tf.cast(model.optimizer.iterations, tf.int64) * self.per_step
-        rows = replicas.part_of((first + tf.range(self.per_step, dtype=tf.int64)) % count, x)
-        drawn = [tf.gather(variable, rows) for variable in pool]
+        rows = replicas.part_of((first + tf.range(self.per_step, dtype=tf.int64)) % self._count, x)
+        drawn = [tf.gather(variable, rows) for variable in self._pool]
         inputs, labels = drawn[: len(form.inputs)], drawn[len(form.inputs) :]
         real = keras.tree.flatten(x)
         if form.fits(x) and all(isinstance(leaf, tf.Tensor) for leaf in real):

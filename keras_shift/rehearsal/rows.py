@@ -1,5 +1,6 @@
 """Rehearsal from a bounded sample of the rows themselves, with every class alike in number."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ import numpy as np
 from ..aliases import State
 from ..states import checksum, section, under
 from .sample import Form, Rows, Sample
-from .store import Draws, Store, shares
+from .store import Draws, Store, apportioned
 
 _LISTS = "inputs", "labels", "emphases"
 
@@ -71,9 +72,10 @@ class KeptRows(Store):
         return rows._replace(labels=[leaf.reshape(-1, *shape) for leaf, (shape, _) in labels])
 
     def without(self, inherited: Self) -> Self:
-        known = {mark for rows in inherited.rows.values() for mark in _marks(rows)}
+        known = {key for rows in inherited.rows.values() for key in _row_keys(rows)}
         rows = {
-            k: each.take([m not in known for m in _marks(each)]) for k, each in self.rows.items()
+            k: each.take([key not in known for key in _row_keys(each)])
+            for k, each in self.rows.items()
         }
         rows = {label: each for label, each in rows.items() if len(each.ranks)}
         totals = {k: max(self.totals[k] - inherited.totals.get(k, 0), 0) for k in rows}
@@ -102,7 +104,7 @@ class KeptRows(Store):
 
     def draw(self, count: int, rng: np.random.Generator) -> Draws:
         labels = sorted(self.rows)
-        counts = shares(np.array([self.totals[label] for label in labels]), count, rng)
+        counts = apportioned(np.array([self.totals[label] for label in labels]), count, rng)
         parts = [
             self.rows[label].take(np.resize(rng.permutation(len(self.rows[label].ranks)), n))
             for label, n in zip(labels, counts, strict=True)
@@ -141,6 +143,14 @@ class KeptRows(Store):
 
 def _trimmed(rows: dict[int, Rows], size: int) -> dict[int, Rows]:
     """At most `size` rows. What a small class leaves of its share goes to the others."""
+    if len(rows) > size:
+        warnings.warn(
+            f"A `rehearsal_size` of {size:,} rows is less than one for each class, so a random "
+            "choice of the classes is rehearsed. Raise it to several rows for each.",
+            stacklevel=2,
+        )
+        drawn = sorted(rows, key=lambda label: rows[label].ranks.min())[:size]
+        rows = {label: rows[label] for label in drawn}
     kept: dict[int, Rows] = {}
     for label in sorted(rows, key=lambda label: (len(rows[label].ranks), label)):
         kept[label] = rows[label].lowest(size // (len(rows) - len(kept)))
@@ -148,7 +158,7 @@ def _trimmed(rows: dict[int, Rows], size: int) -> dict[int, Rows]:
     return {label: kept[label] for label in sorted(kept) if len(kept[label].ranks)}
 
 
-def _marks(rows: Rows) -> list[tuple[int, float]]:
+def _row_keys(rows: Rows) -> list[tuple[int, float]]:
     """What a row is known by, however its rank has decayed."""
     return [(checksum(leaf[i] for leaf in rows.inputs), w) for i, w in enumerate(rows.weights)]
 

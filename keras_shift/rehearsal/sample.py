@@ -80,7 +80,7 @@ class Form:
     def joined(self, other: "Form") -> "Form":
         """For rows of both. One fragment may give whole numbers where another gives fractions."""
         pairs = zip(self.inputs, other.inputs, strict=True)
-        return replace(self, inputs=[(s, a if a == b else "float32") for (s, a), (_, b) in pairs])
+        return replace(self, inputs=[(s, _common_type(a, b)) for (s, a), (_, b) in pairs])
 
     def symbolic(self) -> Batch:
         """A batch from which a model can be built."""
@@ -166,6 +166,12 @@ class Sample:
             if sum(len(part.ranks) for part in parts) > 2 * self._most:
                 parts[:] = [Rows.joined(parts).lowest(self._most)]
         return None
+
+
+def _common_type(first: str, second: str) -> str:
+    """Whole numbers stay whole, since float32 would round large ids."""
+    common = np.result_type(first, second)
+    return common.name if first == second or common.kind != "f" else "float32"
 
 
 def _outline(tree: Tree) -> Any:

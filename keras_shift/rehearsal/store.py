@@ -108,7 +108,7 @@ class Store(ABC):
         return cls._from_arrays(Form(**decoded(state["form"])), state)
 
 
-def shares(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+def apportioned(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Whole numbers that add up to `count`, each within 1 of its due by `weights`."""
     ends = np.floor(np.cumsum(weights) / np.sum(weights) * count + rng.random())
     return np.diff([0, *ends[:-1].clip(max=count), count]).astype(int)

@@ -14,6 +14,7 @@ import scipy.special
 import tensorflow as tf
 
 from ..aliases import Tree
+from ..compat import internals
 from ..compat.loss_terms import LossTerm, loss_terms
 from .sample import class_term, kind_of
 
@@ -57,13 +58,24 @@ def _as_labels(term: LossTerm) -> np.ndarray:
     return scipy.special.softmax(output, term.option("axis", -1))
 
 
-def terms_without_labels(model: keras.Model, y_pred: Tree) -> list[LossTerm]:
-    return loss_terms(model, None, y_pred, None)
+def as_losses_read(model: keras.Model, y_pred: Tree) -> Tree:
+    """`y_pred`, with its logits in place of a softmax or sigmoid whose loss expects logits.
+
+    Keras's losses find those on the tensor, but an array has lost them.
+    """
+    logits = {
+        id(term.y_pred): found
+        for term in loss_terms(model, None, y_pred, None)
+        if (found := internals.logits_of(term.y_pred)) is not None
+        and kind_of(term)
+        and term.option("from_logits")
+    }
+    return keras.tree.map_structure(lambda output: logits.get(id(output), output), y_pred)
 
 
 def target_terms(model: keras.Model, y_pred: Tree, found: Sequence[tf.Tensor]) -> list[LossTerm]:
     """The model's losses, changed where they must be to take `targets`."""
-    terms = terms_without_labels(model, y_pred)
+    terms = loss_terms(model, None, y_pred, None)
     return [replace(t, loss=_soft(t), y_true=y) for t, y in zip(terms, found, strict=True)]
 
 

@@ -8,6 +8,7 @@ from keras.optimizers import Adam
 
 import keras_shift as ks
 from reference import (
+    SPARSE,
     assert_same_weights,
     blobs,
     fisher_model,
@@ -158,6 +159,7 @@ def test_sites_that_do_not_belong_together_are_noticed(sites):
     relu.layers[0].activation = keras.activations.relu
     for models, base, message in [
         ([], None, "list of `FisherModel`s"),
+        (one, None, "list of `FisherModel`s"),
         ([one.network], None, "list of `FisherModel`s"),
         ([sites[0], sites[1], sites[0].copy()], None, "Model 3 is Model 1 again"),
         ([one, fisher_model()], None, "not been built"),
@@ -170,3 +172,34 @@ def test_sites_that_do_not_belong_together_are_noticed(sites):
             ks.merge(models, base)
     with pytest.warns(UserWarning, match="did not start from the same weights"):
         ks.merge([one, site(mlp(seed=1))], verbose=0)
+    doubled = one.copy()
+    doubled.reset()
+    doubled.compile("adam", SPARSE, loss_weights=[2.0])
+    doubled.consolidate(*table(20, 1))
+    with pytest.warns(UserWarning, match="different losses"):
+        ks.merge([one, doubled], verbose=0)
+
+
+def test_sites_that_padded_to_other_lengths_are_refused():
+    pooling = [keras.Input((None, 1)), layers.GlobalAveragePooling1D(), layers.Dense(3)]
+    sites = [fisher_model(keras.Sequential(pooling), rehearsal="rows") for _ in range(2)]
+    x, y = table(20)
+    for site, length in zip(sites, (3, 4), strict=True):
+        site.consolidate(x[:, :length, None], y)
+    with pytest.raises(ValueError, match="Pad every site's inputs alike"):
+        ks.merge(sites)
+
+
+def test_a_wide_layer_with_few_rows_stays_nearer_the_average():
+    """Against the dense solution, with a ridge of the inputs over the rows."""
+    start = fisher_model(mlp(), structure="diagonal")
+    sites = [start.copy(), start.copy()]
+    for seed, site in enumerate(sites):
+        site.network.set_weights([w + 0.05 * seed for w in site.network.get_weights()])
+        site.consolidate(*table(10, seed))
+    fishers = np.array([site.fisher_diagonal()[0] for site in sites])  # of the first kernel
+    kernels = np.array([site.network.get_weights()[0] for site in sites])
+    ridge = 4 / 20 * fishers.sum(0).mean()
+    expected = ((fishers * kernels).sum(0) + ridge * kernels.mean(0)) / (fishers.sum(0) + ridge)
+    merged = ks.merge(sites, verbose=0)
+    np.testing.assert_allclose(merged.network.get_weights()[0], expected, atol=1e-5)

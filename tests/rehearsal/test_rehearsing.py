@@ -10,6 +10,7 @@ from keras import layers
 from keras.optimizers import SGD, Adam
 
 from keras_shift.models.memory import Memory
+from keras_shift.rehearsal.rehearser import Teacher
 from reference import SPARSE, assert_same_weights, blobs, fisher_model, flat, mlp, state, table
 
 IN_TURN = [blobs(128, [0, 1]), blobs(96, [2, 3], 1)]
@@ -167,3 +168,25 @@ def test_ordered_inputs_and_mixed_dtypes_keep_their_values_in_a_saved_store():
     x, classes = model.draw(8)
     np.testing.assert_array_equal(x["weight"][:, 0], 70 + classes / 2)
     assert (set(x["age"].ravel()), set(classes)) == ({30}, {0, 1})
+
+
+@pytest.mark.filterwarnings("ignore:.*from_logits=True")
+def test_draws_are_labelled_with_a_softmaxs_own_output_even_if_the_loss_expects_logits():
+    network = keras.Sequential([keras.Input((4,)), layers.Dense(3, "softmax")])
+    model = fisher_model(network, SPARSE, rehearsal="moments")
+    model.consolidate(*table(60))
+    store = model.kept_for_rehearsal()
+    draws = store.draw(8, np.random.default_rng(0))
+    expected = (network(draws.inputs[0]) + np.eye(3)[draws.classes]) / 2
+    np.testing.assert_allclose(Teacher(model).labels(draws, store.form)[0], expected, atol=1e-6)
+    assert Teacher(model).bytes_per_draw(store) == 4 * (4 + 3)
+
+
+def test_moments_of_a_column_that_may_be_an_id_are_warned_of():
+    x, y = table(60)
+    x[:, 0] = np.arange(60) % 7
+    inputs = keras.Input((4,))
+    both = layers.Concatenate()([layers.Embedding(7, 2)(inputs[:, 0]), inputs[:, 1:]])
+    model = fisher_model(keras.Model(inputs, layers.Dense(3)(both)), rehearsal="moments")
+    with pytest.warns(UserWarning, match="If those are ids"):
+        model.consolidate(x, y)

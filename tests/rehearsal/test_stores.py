@@ -180,3 +180,22 @@ def test_a_store_is_saved_and_an_inheritance_is_taken_out(kind):
         each.draw(50, np.random.default_rng(0)) for each in (loaded.without(base.scaled(0.5)), own)
     )
     np.testing.assert_array_equal(found.inputs[0], expected.inputs[0])
+
+
+def test_too_few_rows_for_the_classes_do_not_favour_the_newest():
+    x, y = np.zeros((400, 1)), np.arange(400) // 10
+    old, new = (
+        kept(x[part], y[part], kind=KeptRows, size=20, classes=40, seed=seed)
+        for seed, part in enumerate((y < 20, y >= 20))
+    )
+    with pytest.warns(UserWarning, match="less than one for each class"):
+        both = old.joined(new, 20)
+    assert len(both.rows) == 20
+    assert 5 <= sum(label < 20 for label in both.rows) <= 15
+
+
+def test_ids_of_two_integer_types_stay_exact():
+    ids, y = 123_456_789 + np.arange(40)[:, None], np.zeros(20, int)
+    narrow, wide = kept(np.int32(ids[:20]), y, kind=KeptRows), kept(ids[20:], y, kind=KeptRows)
+    (drawn,) = narrow.joined(wide, 40).draw(40, np.random.default_rng(0)).inputs
+    np.testing.assert_array_equal(np.sort(drawn, 0), ids)

@@ -12,7 +12,7 @@ from ..fisher_model import FisherModel
 from ..memory import Memory
 from .agreement import agreed_weights
 from .distilling import distilled
-from .sites import sites_of
+from .preparing import sites_of
 
 Model = TypeVar("Model", bound=FisherModel)
 
@@ -43,8 +43,9 @@ def merge(models: Iterable[Model], base: Model | None = None, verbose: int | str
     ...     histories = site.fit_fragments([(x, x[:, 0])], verbose=0)
     >>> merged = merge(sites, verbose=0)
     """
-    given = list(models)
-    if not given or not all(isinstance(m, FisherModel) for m in (*given, base or given[0])):
+    given = list(models) if isinstance(models, Iterable) else []
+    are_models = all(isinstance(model, FisherModel) for model in given)
+    if not (given and are_models and isinstance(base, FisherModel | None)):
         raise ValueError(
             "`merge` takes a list of `FisherModel`s. Load a file with `keras.saving.load_model`."
         )

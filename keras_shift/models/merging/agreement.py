@@ -1,5 +1,6 @@
 """The weights that all the sites' penalties agree on best: the least Σ (θ − θᵢ)ᵀ Fᵢ (θ − θᵢ)."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 
@@ -10,10 +11,11 @@ import tensorflow as tf
 from ...aliases import Key
 from ...fisher.structures.block import Block, Vectors
 from ...fisher.weights import Weights
-from .sites import Site
+from .site import Site
 
 # The pull towards the average, as a share of the mean curvature. The quadratics of a network with
-# one layer can be trusted much further.
+# one layer can be trusted much further. A curvature from few rows for each input can be trusted
+# less, which matters where no rehearsal follows to mend the result.
 _RIDGE, _LINEAR_RIDGE = 1e-2, 1e-7
 _MOST_STEPS = 100
 
@@ -29,14 +31,23 @@ def agreed_weights(
         for key, array in like.anchor.items()
     }
     is_linear = len({key.split(".")[0] for key in like.shapes}) == 1
-    ridge = _LINEAR_RIDGE if is_linear else _RIDGE
+    is_rehearsed = any(site.memory.store for site in sites)
+    all_rows = sum(rows) + (base.memory.posterior.rows if base else 0)
     if verbose:
         print(f"Merging the weights of {len(sites)} models", flush=True)
     progress = keras.utils.Progbar(len(like.blocks), verbose=int(bool(verbose)), unit_name="block")
-    for index in range(len(like.blocks)):
+    for index, block in enumerate(like.blocks):
+        ridge = _LINEAR_RIDGE if is_linear else _RIDGE
+        if not (is_linear or is_rehearsed):
+            ridge = max(ridge, _inputs(block) / all_rows)
         weights |= _agreed_block(index, sites, base, weights, damping, ridge)
         progress.add(1)
     return weights | _pooled_statistics(sites, base)
+
+
+def _inputs(block: Block) -> int:
+    """The most inputs that one of its units has."""
+    return max(math.prod(shape[:-1]) for shape in block.shapes.values())
 
 
 def _agreed_block(
@@ -51,7 +62,7 @@ def _agreed_block(
     parts = [*sites, *filter(None, [base])]
     blocks = [part.memory.posterior.blocks[index].map(tf.constant) for part in parts]
     total = reduce(lambda a, b: a + b, blocks).map(np.asarray)
-    tolerance = ridge / 10  # far finer than what the ridge itself changes
+    tolerance = min(ridge, _RIDGE) / 10  # far finer than what the ridge itself changes
     ridge *= float(total.diagonal().mean())
     if not ridge > 0:
         return {}
@@ -65,7 +76,9 @@ def _agreed_block(
     pulls = [times(b, gap(part.weights, average)) for b, part in zip(blocks, parts, strict=True)]
     if base is not None:
         # Each site stopped short of its own optimum by the base's pull, which is given back.
-        pulls.append(times(blocks[-1], sum(s.pull * gap(s.weights, base.weights) for s in sites)))
+        pulls.append(
+            times(blocks[-1], sum(s.strength * gap(s.weights, base.weights) for s in sites))
+        )
     spectrum = tf.nest.map_structure(tf.constant, total.spectrum(damping))
     move = _conjugate_gradients(
         lambda v: tf.add_n([times(block, v) for block in blocks]) + ridge * v,
@@ -106,9 +119,9 @@ def _pooled_statistics(sites: Sequence[Site], base: Site | None) -> dict[Key, np
     weights = Weights(sites[0].model.network)
     pooled: dict[Key, np.ndarray] = {}
     inherited = base.memory.posterior.rows if base else 0
-    parts = [(site, site.memory.posterior.rows + site.pull * inherited) for site in sites]
+    parts = [(site, site.memory.posterior.rows + site.strength * inherited) for site in sites]
     if base is not None:  # each site's statistics count the base's rows, which are due only once
-        parts.append((base, inherited * (1 - sum(site.pull for site in sites))))
+        parts.append((base, inherited * (1 - sum(site.strength for site in sites))))
     rows = [count for _, count in parts]
     for layer in weights.normalizations:
         keys = weights.keys((layer.moving_mean, layer.moving_variance))

@@ -12,15 +12,16 @@ from ...compat.copying import Copier
 from ...fisher.posterior import Posterior
 from ...fisher.weights import Weights
 from ...rehearsal.rehearser import Teacher, rehearsal_loss
-from ...rehearsal.store import shares
+from ...rehearsal.store import apportioned
 from ...training.checks import check_weights
 from ...training.compiled_loop import MAX_BYTES, CompiledLoop
 from ...training.fit_data import ArrayData
 from ..fisher_model import FisherModel
 from ..memory import Memory
-from .sites import Site
+from .site import Site
 
-_DRAWS, _BATCH_SIZE, _STEPS, _RATE = 20_000, 64, 1000, 2e-3
+_DRAWS, _BATCH_SIZE, _STEPS = 20_000, 64, 1000  # about three epochs
+_RATE = 2e-3  # Adam's first
 _STAGES = 10  # of the progress bar
 
 
@@ -35,9 +36,10 @@ def distilled(
         print("Rehearsing what they kept", flush=True)
     progress = keras.utils.Progbar(_STAGES, verbose=int(bool(verbose)), unit_name="stage")
 
-    form = next(site.memory.store.form for site in sites if site.memory.store)
+    store = next(site.memory.store for site in sites if site.memory.store)
+    form, has_true_labels = store.form, store.kind == "rows"
     internals.build_for(student, form.symbolic())
-    data, has_true_labels = _lessons(student, sites, rng)
+    data = _labelled_draws(student, sites, rng)
     student.network.set_weights(network.get_weights())
 
     weights = Weights(student.network)
@@ -62,11 +64,9 @@ def distilled(
         optimizer.apply(gradients, student.trainable_weights)
         return {"loss": loss}
 
-    run = CompiledLoop(student, step).bind(ArrayData(data[0], data[1], None), _BATCH_SIZE)
-    count = len(data[0][0])
-    order = np.concatenate(
-        [rng.permutation(count) for _ in range(_STEPS * _BATCH_SIZE // count + 1)]
-    )
+    run = CompiledLoop(student, step).bind(data, _BATCH_SIZE)
+    epochs = _STEPS * _BATCH_SIZE // data.rows + 1
+    order = np.concatenate([rng.permutation(data.rows) for _ in range(epochs)])
     for rows in np.split(order[: _STEPS * _BATCH_SIZE], _STAGES):
         loss = run(rows[None])["loss"][0]
         progress.add(1, [("loss", loss)])
@@ -74,17 +74,19 @@ def distilled(
     return student.network.get_weights()
 
 
-def _lessons(
+def _labelled_draws(
     student: FisherModel, sites: Sequence[Site], rng: np.random.Generator
-) -> tuple[Tree, bool]:
+) -> ArrayData:
     """Draws from every site, by its rows. `student` takes each site's weights to label them."""
-    keeping = [(site, site.memory.store) for site in sites if site.memory.store]
-    count = min(_DRAWS, max(MAX_BYTES // keeping[0][1].form.row_bytes, _BATCH_SIZE))
-    counts = shares(np.array([store.weight for _, store in keeping]), count, rng)
+    keeping = [site for site in sites if site.memory.store]
+    stores = [site.memory.store for site in sites if site.memory.store]
     teacher, parts = Teacher(student), []
-    for (site, store), rows in zip(keeping, counts, strict=True):
+    count = min(_DRAWS, max(MAX_BYTES // teacher.bytes_per_draw(stores[0]), _BATCH_SIZE))
+    counts = apportioned(np.array([store.weight for store in stores]), count, rng)
+    for site, store, rows in zip(keeping, stores, counts, strict=True):
         if rows:
             draws = store.draw(rows, rng)
             student.network.set_weights(site.model.network.get_weights())
             parts.append((tuple(draws.inputs), tuple(teacher.labels(draws, store.form))))
-    return keras.tree.map_structure(lambda *a: np.concatenate(a), *parts), draws.labels is not None
+    inputs, labels = keras.tree.map_structure(lambda *leaves: np.concatenate(leaves), *parts)
+    return ArrayData(inputs, labels, None)

@@ -1,8 +1,7 @@
-"""What each site learned by itself, and checks that the sites belong together."""
+"""Checks that the sites belong together."""
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 import keras
 import numpy as np
@@ -10,70 +9,16 @@ import numpy as np
 from ...aliases import Key
 from ...compat import internals
 from ...fisher.weights import Weights
-from ...states import checksum
+from ...rehearsal.store import CannotKeepError
 from ...training.identity import digest
-from ..fisher_model import FisherModel
-from ..memory import Memory
+from .site import Site
 
-_LEAST_LIKENESS = 0.5  # the correlation of two kernels; it is about 0 from different starts
-
-
-@dataclass(frozen=True)
-class Site:
-    """One model's part in a merge.
-
-    Attributes:
-        name: What messages call it.
-        weights: All of its network's, with LoRA folded in.
-        memory: What it learned, without what it inherited.
-        pull: How strongly the inherited Fisher held it while it trained.
-    """
-
-    name: str
-    model: FisherModel
-    weights: dict[Key, np.ndarray]
-    memory: Memory
-    pull: float = 0.0
-
-    @classmethod
-    def of(cls, name: str, model: FisherModel) -> "Site":
-        if not model.built:
-            raise ValueError(f"{name} has not been built or trained, so it has no weights.")
-        weights = Weights(model.network)
-        return cls(name, model, weights.read(weights.variables), model.memory())
+# The least correlation of two sites' kernels, which is about 0 from different starts. More is asked
+# when their checksums already say that the starts differed.
+_LEAST_LIKENESS, _LEAST_LIKENESS_OF_OTHER_STARTS = 0.5, 0.9
 
 
-def sites_of(
-    models: Sequence[FisherModel], base: FisherModel | None
-) -> tuple[list[Site], Site | None]:
-    """The sites in an order of their own, and `base` if they inherited something from it."""
-    sites = [Site.of(f"Model {number}", model) for number, model in enumerate(models, 1)]
-    inherited = Site.of("`base`", base) if base is not None and base.built else None
-    for site in sites:
-        _require_a_lesson(site)
-    for site in [*sites, *filter(None, [inherited])]:
-        _require_alike(site, sites[0])
-    if inherited is not None and not inherited.memory.marks:
-        inherited = None
-    if inherited is not None:
-        heirs = [set(inherited.memory.marks) <= set(site.memory.marks) for site in sites]
-        start = checksum(inherited.model.network.get_weights())
-        if all(heirs):
-            sites = [_without(site, inherited) for site in sites]
-        elif not any(heirs) and all(site.memory.origin == start for site in sites):
-            inherited = None  # they took its weights and were reset, as in a later round
-        else:
-            raise ValueError(
-                f"{sites[heirs.index(False)].name} did not go on from `base`: it lacks what `base` "
-                "had learned. Pass the model that every site began from, or merge in two steps."
-            )
-    _require_nothing_shared(sites)
-    if inherited is None:
-        _warn_of_other_starts(sites)
-    return sorted(sites, key=lambda site: site.memory.marks), inherited
-
-
-def _require_a_lesson(site: Site) -> None:
+def require_a_fisher(site: Site) -> None:
     posterior = site.memory.posterior
     if not posterior.fragments:
         raise ValueError(
@@ -96,7 +41,7 @@ def _require_a_lesson(site: Site) -> None:
         )
 
 
-def _require_alike(site: Site, first: Site) -> None:
+def require_alike(site: Site, first: Site) -> None:
     def layers(each: Site) -> list[tuple[str, int]]:
         every = internals.all_layers(each.model.network)
         kinds = [x for x in every if not hasattr(x, "layers") and "Input" not in type(x).__name__]
@@ -104,6 +49,10 @@ def _require_alike(site: Site, first: Site) -> None:
 
     def shapes(each: Site) -> list[tuple[int, ...]]:
         return [weight.shape for weight in each.weights.values()]
+
+    def losses(each: Site) -> int:
+        config = each.model.get_compile_config()
+        return digest([config["loss"], config["loss_weights"]])
 
     if shapes(site) != shapes(first) or layers(site) != layers(first):
         raise ValueError(
@@ -120,10 +69,27 @@ def _require_alike(site: Site, first: Site) -> None:
     stores = site.memory.store, first.memory.store
     if stores[0] and stores[1] and type(stores[0]) is not type(stores[1]):
         raise ValueError(f"{site.name} and {first.name} have different kinds of `rehearsal`.")
+    if stores[0] and stores[1]:
+        try:
+            stores[0].require_room_for(
+                stores[1], max(s.model.rehearsal_size for s in (site, first))
+            )
+        except CannotKeepError as error:
+            raise ValueError(
+                f"What {site.name} kept cannot be rehearsed with what {first.name} kept: {error}. "
+                "Pad every site's inputs alike, and give all the same `rehearsal_size`."
+            ) from None
     if bool(stores[0]) != bool(stores[1]):
         warnings.warn(
             f"Only one of {first.name} and {site.name} kept moments or rows, so the merged model "
             "will favour it. The other has no `rehearsal`, or too few rows for it.",
+            stacklevel=4,
+        )
+    if site.model.compiled and losses(site) != losses(first):
+        warnings.warn(
+            f"{site.name} and {first.name} were compiled with different losses, so their Fishers "
+            "may not be comparable, and the merged model has only one of the losses. Compile every "
+            "site alike.",
             stacklevel=4,
         )
     others = Weights(first.model.network).variables
@@ -137,10 +103,8 @@ def _require_alike(site: Site, first: Site) -> None:
 
 def _frozen(site: Site) -> dict[Key, keras.Variable]:
     """The weights that training has left as they were."""
-    network, kinds = (
-        site.model.network,
-        (keras.layers.BatchNormalization, keras.layers.SpectralNormalization),
-    )
+    network = site.model.network
+    kinds = keras.layers.BatchNormalization, keras.layers.SpectralNormalization
     layers = [layer for layer in internals.all_layers(network) if isinstance(layer, kinds)]
     moving = {id(w) for layer in layers if layer.trainable for w in internals.own_weights(layer)}
     return {
@@ -150,22 +114,7 @@ def _frozen(site: Site) -> dict[Key, keras.Variable]:
     }
 
 
-def _without(site: Site, base: Site) -> Site:
-    own, old = site.memory, base.memory
-    marks = tuple(mark for mark in own.marks if mark not in old.marks)
-    if not marks:
-        raise ValueError(f"{site.name} has learned nothing beyond `base`. Leave it out.")
-    left = site.model.decay ** (own.posterior.fragments - old.posterior.fragments)
-    posterior = replace(
-        own.posterior + old.posterior.decayed(left) * -1, anchor=own.posterior.anchor
-    )
-    store = own.store.without(old.store.scaled(left)) if own.store and old.store else own.store
-    # A stronger pull would magnify the error of the quadratic, so it counts as the Bayesian one.
-    pull = min(site.model.strength, 1) * left / (site.model.decay or 1)
-    return replace(site, memory=Memory(posterior, store, marks, own.origin), pull=pull)
-
-
-def _require_nothing_shared(sites: Sequence[Site]) -> None:
+def require_nothing_shared(sites: Sequence[Site]) -> None:
     owners: dict[int, Site] = {}
     for site in sites:
         for mark in site.memory.marks:
@@ -180,7 +129,7 @@ def _require_nothing_shared(sites: Sequence[Site]) -> None:
             )
 
 
-def _warn_of_other_starts(sites: Sequence[Site]) -> None:
+def warn_of_other_starts(sites: Sequence[Site]) -> None:
     """From different starts, the same hidden unit means different things at each site."""
     first = sites[0]
     kernels = [key for key, shape in first.memory.posterior.shapes.items() if len(shape) > 1]
@@ -193,9 +142,8 @@ def _warn_of_other_starts(sites: Sequence[Site]) -> None:
         origins = site.memory.origin, first.memory.origin
         if all(origins) and origins[0] == origins[1]:
             continue
-        if not np.corrcoef(flat(site), flat(first))[0, 1] >= (
-            0.9 if all(origins) else _LEAST_LIKENESS
-        ):
+        least = _LEAST_LIKENESS_OF_OTHER_STARTS if all(origins) else _LEAST_LIKENESS
+        if not np.corrcoef(flat(site), flat(first))[0, 1] >= least:
             warnings.warn(
                 f"{site.name} and {first.name} did not start from the same weights, so the merged "
                 "model may be far worse than either. Send one model to every site, and train that.",

@@ -1,0 +1,38 @@
+"""Turning the caller's models into sites whose memories can be added up."""
+
+from collections.abc import Sequence
+
+from ...states import checksum
+from ..fisher_model import FisherModel
+from . import checks
+from .site import Site, without
+
+
+def sites_of(
+    models: Sequence[FisherModel], base: FisherModel | None
+) -> tuple[list[Site], Site | None]:
+    """The sites in an order of their own, and `base` if they inherited something from it."""
+    sites = [Site.of(f"Model {number}", model) for number, model in enumerate(models, 1)]
+    inherited = Site.of("`base`", base) if base is not None and base.built else None
+    for site in sites:
+        checks.require_a_fisher(site)
+    for site in [*sites, *filter(None, [inherited])]:
+        checks.require_alike(site, sites[0])
+    if inherited is not None and not inherited.memory.marks:
+        inherited = None
+    if inherited is not None:
+        heirs = [set(inherited.memory.marks) <= set(site.memory.marks) for site in sites]
+        start = checksum(inherited.model.network.get_weights())
+        if all(heirs):
+            sites = [without(site, inherited) for site in sites]
+        elif not any(heirs) and all(site.memory.origin == start for site in sites):
+            inherited = None  # they took its weights and were reset, as in a later round
+        else:
+            raise ValueError(
+                f"{sites[heirs.index(False)].name} did not go on from `base`: it lacks what `base` "
+                "had learned. Pass the model that every site began from, or merge in two steps."
+            )
+    checks.require_nothing_shared(sites)
+    if inherited is None:
+        checks.warn_of_other_starts(sites)
+    return sorted(sites, key=lambda site: site.memory.marks), inherited
