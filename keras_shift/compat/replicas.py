@@ -116,6 +116,8 @@ def total(value: tf.Tensor) -> tf.Tensor:
     if count() == 1:
         return value
     value = tf.convert_to_tensor(value)
+    if value.dtype.is_integer:  # workers with GPUs refuse int32, and lack a kernel for int64
+        return tf.cast(total(tf.cast(value, tf.float64)), value.dtype)
     if hasattr(_replica, "is_spare"):
         value = value * tf.cast(~_replica.is_spare, value.dtype)
     return tf.distribute.get_replica_context().all_reduce("SUM", value)

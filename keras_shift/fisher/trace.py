@@ -22,7 +22,6 @@ def summed_trace(
     It is exact for tapped layers. For other weights it is the squared norm of the batch's gradient
     with a random sign on each row, whose expectation is the same (Hutchinson 1989).
     """
-    # Workers with GPUs cannot add up int32.
     rows = tf.range(replicas.total(tf.cast(replicas.rows(batch), tf.int64)))
     noise = RowNoise(model.optimizer.iterations.value, replicas.local(rows, batch))
     with _twice_differentiable(model.network):

@@ -109,8 +109,9 @@ class DIWModel(DistributedModel):
             def reweight(y_pred: Any) -> Any:
                 rows = describe(y, y_pred, sample_weight) if source is None else source
                 weights = tf.stop_gradient(self._weigh(state, replicas.gather(rows), target))
-                if row is not None:
-                    state.weights.scatter_update(tf.IndexedSlices(weights, replicas.gather(row)))
+                if row is not None:  # as floats, since GPUs lack a kernel for gathering int64
+                    places = tf.cast(replicas.gather(tf.cast(row, tf.float64)), tf.int64)
+                    state.weights.scatter_update(tf.IndexedSlices(weights, places))
                 weights = replicas.local(weights, x)
                 return times_sample_weight(self, y, y_pred, sample_weight, weights)
 

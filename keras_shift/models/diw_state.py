@@ -1,12 +1,14 @@
 """What DIW's step reads and writes during one `fit`: the target rows and the rows' weights."""
 
 import math
+from functools import partial
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from ..compat.row_variable import RowVariable
 from ..training.conversion import map_arrays
 from ..training.fit_data import ArrayData, FitData, unpack_data
 
@@ -43,10 +45,6 @@ def _joined(*parts: Any) -> np.ndarray | None:
     return None if parts[0] is None else np.concatenate(parts)
 
 
-def _resizable(value: np.ndarray) -> tf.Variable:
-    return tf.Variable(value, shape=[None, *value.shape[1:]], trainable=False)
-
-
 class DIWState:
     """Variables that change size between fits, so that one traced step serves them all.
 
@@ -56,11 +54,11 @@ class DIWState:
 
     def __init__(self, target: ArrayData, classes: int) -> None:
         self.spec = str(target.spec)
-        self.target = map_arrays(_resizable, (target.x, target.y))
+        self.target = map_arrays(partial(RowVariable, resizable=True), (target.x, target.y))
         self.target_counts = tf.Variable(np.zeros(classes), trainable=False)
         self.source_counts = tf.Variable(np.zeros(classes), trainable=False)
         self.epochs_per_row = tf.Variable(np.float64(0), trainable=False)
-        self.weights = _resizable(np.ones(1, np.float32))
+        self.weights = tf.Variable(np.ones(1, np.float32), shape=[None], trainable=False)
         self.rows: int | None = None
 
     def start(self, target: ArrayData, target_counts: Any, rows: int | None) -> None:
@@ -80,13 +78,13 @@ class DIWState:
 
         Batches go round the shuffled rows. Parts are equal, so they can run past the batch's end.
         """
-        rows = tf.shape(keras.tree.flatten(self.target)[0].value(), tf.int64)[0]
+        rows = keras.tree.flatten(self.target)[0].count()
         size = tf.minimum(tf.cast(size, tf.int64), rows)
         context = tf.distribute.get_replica_context()
         part = -(-size // context.num_replicas_in_sync)
         offsets = tf.range(part) + part * tf.cast(context.replica_id_in_sync_group, tf.int64)
         indices = (step * size + offsets % size) % rows
-        x, y = map_arrays(lambda variable: tf.gather(variable, indices), self.target)
+        x, y = map_arrays(lambda variable: variable.gather(indices), self.target)
         return x, y, size
 
     def class_ratios(self, classes: tf.Tensor) -> tf.Tensor:

@@ -11,6 +11,7 @@ import tensorflow as tf
 from ..aliases import Tree
 from ..compat import replicas
 from ..compat.loss_terms import loss_terms
+from ..compat.row_variable import RowVariable
 from .sample import Form
 from .store import Draws, Store
 from .targets import as_losses_read, target_terms, targets
@@ -86,7 +87,7 @@ class Rehearser:
 
     def __init__(self, model: keras.Model) -> None:
         self._model, self._teacher = model, Teacher(model)
-        self._pool: list[tf.Variable] = []
+        self._pool: list[RowVariable] = []
         self._layout, self._has_true_labels = "", False
         self.per_step = self.generation = 0
 
@@ -98,14 +99,16 @@ class Rehearser:
         arrays = [*draws.inputs, *self._teacher.labels(draws, store.form)]
         # The variables keep one size, since XLA would compile again for another.
         arrays = [np.pad(a, [(0, room - count)] + [(0, 0)] * (a.ndim - 1)) for a in arrays]
-        values = [np.int64(count), np.float32(store.weight), *arrays]
         if (layout := str([store.kind, *((a.shape, a.dtype) for a in arrays)])) != self._layout:
             self._layout, self.generation = layout, self.generation + 1
             with self._model.distribute_strategy.scope():
-                variables = [tf.Variable(value, trainable=False) for value in values]
-            self._count, self._weight, *self._pool = variables
-        for variable, value in zip([self._count, self._weight, *self._pool], values, strict=True):
-            variable.assign(np.asarray(value, variable.dtype.as_numpy_dtype))
+                self._count = tf.Variable(0, dtype=tf.int64, trainable=False)
+                self._weight = tf.Variable(0.0, trainable=False)
+                self._pool = [RowVariable(array) for array in arrays]
+        self._count.assign(count)
+        self._weight.assign(np.float32(store.weight))
+        for variable, array in zip(self._pool, arrays, strict=True):
+            variable.assign(array)
         self._form, self._has_true_labels = store.form, draws.labels is not None
         self.per_step = per_step
 
@@ -121,7 +124,7 @@ class Rehearser:
         model, form = self._model, self._form
         first = tf.cast(model.optimizer.iterations, tf.int64) * self.per_step
         rows = replicas.part_of((first + tf.range(self.per_step, dtype=tf.int64)) % self._count, x)
-        drawn = [tf.gather(variable, rows) for variable in self._pool]
+        drawn = [variable.gather(rows) for variable in self._pool]
         inputs, labels = drawn[: len(form.inputs)], drawn[len(form.inputs) :]
         real = keras.tree.flatten(x)
         if form.fits(x) and all(isinstance(leaf, tf.Tensor) for leaf in real):
