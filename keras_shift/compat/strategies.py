@@ -114,6 +114,13 @@ def on_one_device(work: Callable[[], T]) -> T:
         return executor.submit(work).result()
 
 
+def scope_of(model: keras.Model) -> Any:
+    """The scope in which to make a copy of `model`: the caller's if there is one, else its own."""
+    if tf.distribute.has_strategy():
+        return tf.distribute.get_strategy().scope()
+    return model.distribute_strategy.scope()
+
+
 def is_chief(strategy: tf.distribute.Strategy) -> bool:
     """Whether this process is the one that writes files."""
     resolver = strategy.cluster_resolver

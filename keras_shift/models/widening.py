@@ -11,6 +11,7 @@ import numpy as np
 from ..arguments import check_count
 from ..compat import internals
 from ..compat.copying import Copier, is_graph
+from ..compat.strategies import scope_of
 from ..fisher.structures.block import taken, unmoved
 from ..fisher.weights import Weights
 from .fisher_model import FisherModel
@@ -58,8 +59,9 @@ def add_classes(model: Model, count: int, positions: Sequence[int] | None = None
     adapters = internals.adapters(head)
     grown = [w for w in head.weights if not any(w is adapter.a for adapter in adapters)]
     sources = {id(w): np.where(columns < 0, -1, unmoved(w.shape)[..., columns]) for w in grown}
-    wider = _wider(head, total, sources)
-    network = Copier(lambda layer: wider if layer is head else None)(model.network)
+    with scope_of(model):
+        wider = _wider(head, total, sources)
+        network = Copier(lambda layer: wider if layer is head else None)(model.network)
 
     before, memory = Weights(model.network), model.memory()
     by_key = {before.key(weight): sources[id(weight)] for weight in grown}
@@ -69,7 +71,8 @@ def add_classes(model: Model, count: int, positions: Sequence[int] | None = None
     anchor = {k: np.where(by_key[k] < 0, start, posterior.anchor[k]) for k, start in starts.items()}
     posterior = replace(posterior, anchor=posterior.anchor | anchor)
     store = memory.store and memory.store.with_classes(places, total)
-    return model.around(network, replace(memory, posterior=posterior, store=store))
+    with scope_of(model):
+        return model.around(network, replace(memory, posterior=posterior, store=store))
 
 
 def _head(model: FisherModel) -> keras.Layer:

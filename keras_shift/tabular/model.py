@@ -289,8 +289,7 @@ class TabularModel(FisherModel):
         if positions == list(range(width)):
             model = self.copy()
         else:
-            with self.distribute_strategy.scope():
-                model = add_classes(self, width - own, positions=positions)
+            model = add_classes(self, width - own, positions=positions)
         model.coding = replace(self.coding, class_names=tuple(names))
         return model
 

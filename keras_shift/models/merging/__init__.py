@@ -6,7 +6,7 @@ from functools import reduce
 from typing import TypeVar
 
 from ...compat.copying import Copier
-from ...compat.strategies import on_one_device
+from ...compat.strategies import from_chief, on_one_device, scope_of
 from ...fisher.weights import Weights
 from ..fisher_model import FisherModel
 from ..memory import Memory
@@ -55,7 +55,8 @@ def merge(models: Iterable[Model], base: Model | None = None, verbose: int | str
     first = sites[0].model
 
     weights = agreed_weights(sites, inherited, first.damping, verbose)
-    network = Copier()(first.network)
+    with scope_of(first):
+        network = Copier()(first.network)
     Weights(network).write(weights)
 
     posterior = reduce(lambda a, b: a + b, (part.memory.posterior for part in parts))
@@ -69,9 +70,11 @@ def merge(models: Iterable[Model], base: Model | None = None, verbose: int | str
     if stores and len(parts) > 1:
         held = replace(posterior, anchor=weights)
         network.set_weights(on_one_device(lambda: distilled(network, parts, held, verbose)))
+    # Each worker merged on its own, and GPUs need not round alike.
+    network.set_weights(from_chief(first.distribute_strategy, network.get_weights()))
 
     posterior = replace(posterior, anchor=Weights(network).read(posterior.anchor))
     marks = tuple(mark for part in parts for mark in part.memory.marks)
-    return first.around(
-        network, Memory(posterior, store, marks, sites[0].memory.origin), **settings
-    )
+    memory = Memory(posterior, store, marks, sites[0].memory.origin)
+    with scope_of(first):
+        return first.around(network, memory, **settings)
