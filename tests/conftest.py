@@ -1,14 +1,24 @@
 """Settings that must be in place before TensorFlow starts."""
 
+import functools
+import gc
 import os
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-os.environ.setdefault("MPLBACKEND", "Agg")
+import environment
+
+os.environ.update(environment.for_tests(os.environ))
+gc.set_threshold(50_000, 20, 20)  # imports and traces make millions of objects that stay alive
 
 import keras
 import pytest
 import tensorflow as tf
 from hypothesis import settings
+from tensorflow.python.util import tf_stack
+
+from gpu_report import GpuReport
+
+# Little TensorFlow runs in these folders, so their files even out the ends of the workers' queues.
+QUICK_FOLDERS = {"compat", "data", "diagnostics", "weighting"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
 settings.load_profile("seeded")
@@ -16,6 +26,29 @@ settings.load_profile("seeded")
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
+
+
+def pytest_configure(config):
+    if os.environ.get(environment.ON_GPUS):
+        config.pluginmanager.register(GpuReport(tf.config.list_physical_devices("GPU")))
+    if environment.IN_PARALLEL in os.environ:
+        # A tenth of tracing goes to noting the line that made each operation. To see that line in
+        # an error of TensorFlow's, run the test without `-n`.
+        tf_stack.extract_stack = functools.cache(tf_stack.extract_stack)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.parent.name in QUICK_FOLDERS)
+    gc.freeze()  # the collector need not look at the imported modules again
+
+
+def pytest_runtest_setup(item):
+    if mark := item.get_closest_marker("gpu"):
+        count = mark.args[0] if mark.args else 1
+        if not os.environ.get(environment.ON_GPUS):
+            pytest.skip("only `make test-gpu` sees GPUs")
+        if len(tf.config.list_physical_devices("GPU")) < count:
+            pytest.skip(f"needs {count} GPUs" if count > 1 else "needs a GPU")
 
 
 @pytest.fixture(scope="session")

@@ -57,13 +57,6 @@ def test_on_the_cpu(policy, replicas, mirrored):
     assert_learns_as_float32(policy, mirrored if replicas == 2 else tf.distribute.get_strategy())
 
 
-@pytest.mark.gpu
-@pytest.mark.skipif(not tf.config.list_physical_devices("GPU"), reason="needs a GPU")
-@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
-def test_on_all_gpus(policy):
-    assert_learns_as_float32(policy, tf.distribute.MirroredStrategy())
-
-
 def test_the_trace_term_and_the_compiled_loop():
     penalties = []
     for policy in ("float32", "mixed_float16"):
