@@ -7,8 +7,10 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 from keras import layers
+from sharing import shared_out, two_shares
 
 import keras_shift as ks
 from reference import SPARSE, fisher_model, flat, mlp, table
@@ -118,6 +120,75 @@ def rehearsal(strategy, folder):
     return outcome(model, *histories) | {"draws": model.draw(5)[0]}
 
 
+def unequal_shares(strategy, folder):
+    """A share that ends six steps early, an empty one on the chief, and two of unknown length."""
+    with strategy.scope():
+        hidden = [layers.BatchNormalization(synchronized=True)]
+        model = fisher_model(mlp(hidden=hidden), optimizer="sgd", rehearsal="moments", seed=0)
+    start, (x, y) = model.network.get_weights(), table(87)
+
+    def learn(labels):
+        model.reset()
+        model.network.set_weights(start)
+        fragments = [
+            shared_out(strategy, (x[:35], labels[:35]), 29),
+            shared_out(strategy, (x[35:56], labels[35:56]), 0),
+            shared_out(strategy, (x[56:], labels[56:]), 9, is_sized=False),
+        ]
+        return model.fit_fragments(
+            fragments, 2, validation_data=validation, backup_dir=folder / "shares", verbose=0
+        )
+
+    validation = shared_out(strategy, VALIDATION, 4)
+    results = outcome(model, *learn(y))
+    learn(y)  # from the backup
+    with pytest.raises(ValueError, match="other data"):
+        learn(np.where(np.arange(87) == 34, (y + 1) % 3, y))  # a row of the second worker's
+    learn(y)
+    faulty = shared_out(strategy, (x, np.where(np.arange(87) == 86, 3, y)), 80)
+    with pytest.raises(ValueError, match="has the label 3"):
+        model.fit(faulty, verbose=0)
+    return results | {
+        "resumed": flat(model.network.get_weights()),
+        "rows": model.contents().rows,
+        "draws": model.draw(20)[0],
+        "evaluate": model.evaluate(validation, verbose=0),
+    }
+
+
+def samples_of_shares(strategy, folder):
+    """What is chosen at random is the same, from sequences whose lengths differ between workers."""
+    keras.utils.set_random_seed(0)
+    with strategy.scope():
+        network = keras.Sequential([keras.Input((None, 4)), layers.Dense(3)])
+        tagger = fisher_model(network, estimator="exact", seed=0)
+        model = fisher_model(estimator="sampled", rehearsal="rows", rehearsal_size=9, seed=0)
+        weighting = ks.DIWModel(mlp(), seed=0, warmup_epochs=0)
+        weighting.compile(keras.optimizers.SGD(0.1), SPARSE)
+    x, y = table(42)
+    short, long = ((x.reshape(-1, steps, 4), y.reshape(-1, steps)) for steps in (2, 3))
+    spec = tf.TensorSpec([None, None, 4]), tf.TensorSpec([None, None], tf.int64)
+    shares = [
+        tf.data.Dataset.from_generator(lambda b=b: [b], output_signature=spec)
+        for b in (short, long)
+    ]
+    is_split = strategy.num_replicas_in_sync > 1
+    tagger.consolidate(
+        two_shares(strategy, *shares) if is_split else shares[0].concatenate(shares[1])
+    )
+    data = shared_out(strategy, (x, y), 13)
+    model.consolidate(data, class_weight={0: 2.0}, batch_size=3)
+    model.consolidate(data, max_examples=11)
+    history = model.fit(data, class_weight={1: 0.5}, validation_data=data, verbose=0)
+    weighting.fit(data, target_data=shared_out(strategy, VALIDATION, 30), verbose=0)
+    return outcome(model, history) | {
+        "draws": model.draw(20)[0],
+        "predict": model.predict(shared_out(strategy, x, 13), verbose=0),
+        "tagger": flat(tagger.fisher_diagonal()),
+        "weighting": flat(weighting.network.get_weights()),
+    }
+
+
 JOBS = {
     job.__name__: job
     for job in (
@@ -127,6 +198,8 @@ JOBS = {
         each_row_once_in_a_shuffled_epoch,
         dynamic_weighting,
         rehearsal,
+        unequal_shares,
+        samples_of_shares,
     )
 }
 

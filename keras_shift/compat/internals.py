@@ -1,4 +1,4 @@
-"""The private parts of Keras that the models rely on, pinned by `tests/compat`."""
+"""The private parts of Keras and TensorFlow that the models rely on, pinned by `tests/compat`."""
 
 import contextlib
 import threading
@@ -58,10 +58,8 @@ def adapters(network: keras.Layer) -> list[Adapter]:
     for layer in all_layers(network):
         for name in ("kernel", "embeddings"):
             if getattr(layer, "lora_enabled", False) and hasattr(layer, f"lora_{name}_a"):
-                parts = (
-                    getattr(layer, n) for n in (f"_{name}", f"lora_{name}_a", f"lora_{name}_b")
-                )
-                base, a, b = parts
+                names = f"_{name}", f"lora_{name}_a", f"lora_{name}_b"
+                base, a, b = (getattr(layer, each) for each in names)
                 found.append(Adapter(base, a, b, layer.lora_alpha / layer.lora_rank))
     return found
 
@@ -116,6 +114,14 @@ def compiled_losses(model: keras.Model) -> list[tuple[tuple[Any, ...], keras.Los
         (path, loss, 1.0 if weight is None else weight)
         for path, loss, weight, _ in model._compile_loss._flat_losses
     ]
+
+
+def compiled_metrics(model: keras.Model) -> tuple[list[keras.Metric], list[keras.Metric]]:
+    """What became of `compile`'s `metrics`, and of its `weighted_metrics`, once they are built."""
+    if (held := model._compile_metrics) is None:
+        return [], []
+    plain = [each for output in held._flat_metrics if output for each in output.metrics]
+    return plain, held.metrics[len(plain) :]
 
 
 def loss_tracker(model: keras.Model) -> keras.Metric:
@@ -179,6 +185,12 @@ def fresh_optimizer(optimizer: keras.Optimizer) -> keras.Optimizer:
 def updated_by(optimizer: keras.Optimizer) -> list[keras.Variable]:
     """The weights that `optimizer` was built for."""
     return list(optimizer._trainable_variables)
+
+
+def own_datasets(distributed: Any) -> tuple[Any, list[Any]]:
+    """A distributed dataset's strategy, and the `tf.data` pipelines that this worker has of it."""
+    datasets = getattr(distributed, "_datasets", None) or distributed._cloned_datasets
+    return distributed._strategy, list(datasets)
 
 
 class _PerThread(UserList, threading.local):

@@ -27,6 +27,8 @@ class LossTerm:
     y_true: Any
     y_pred: Any
     sample_weight: Any
+    is_real: Any = None
+    """False for the rows that only pad the batch, if any do."""
 
     @property
     def kind(self) -> str | None:
@@ -50,12 +52,12 @@ class LossTerm:
 
     @cached_property
     def valid(self) -> tf.Tensor:
-        """1 for each element, or 0 where a mask or `ignore_class` removes it."""
+        """1 for each element, or 0 where a mask, `ignore_class` or padding removes it."""
         shape = tf.shape(self.values)
         if self.kind in ("sparse", "one_hot") and self.option("axis", -1) == -1:
             shape = tf.shape(self.y_pred)[:-1]  # spares the Fisher pass the loss itself
         valid = tf.ones(shape, self.values.dtype)
-        for mask in (internals.mask_of(self.y_pred), internals.mask_of(self.values)):
+        for mask in (internals.mask_of(self.y_pred), internals.mask_of(self.values), self.is_real):
             if mask is not None and self.values.shape.rank:
                 valid *= self._spread(mask)
         return valid

@@ -10,12 +10,15 @@ into NaN. `total`, `gather` and `own` allow for the copies, so each row counts o
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from ..aliases import Tree
 from . import internals
+from .specs import map_arrays
 
 # Each replica traces its step in a thread of its own.
 _replica = threading.local()
@@ -32,7 +35,7 @@ def first_copy(weight: keras.Variable) -> tf.Variable:
     return tf.distribute.get_strategy().experimental_local_results(weight.value)[0]
 
 
-def rows(batch: Any) -> tf.Tensor:
+def rows(batch: Tree) -> tf.Tensor:
     """The number of rows in a nested structure of tensors."""
     first = next(leaf for leaf in keras.tree.flatten(batch) if leaf is not None)
     if isinstance(first, tf.RaggedTensor):
@@ -40,7 +43,7 @@ def rows(batch: Any) -> tf.Tensor:
     return tf.shape(first)[0]
 
 
-def cut(batch: Any, start: Any, stop: Any) -> Any:
+def cut(batch: Tree, start: Any, stop: Any) -> Tree:
     """Rows `start` to `stop` of a nested structure of tensors, with their masks and logits."""
 
     def cut_leaf(leaf: Any) -> Any:
@@ -62,8 +65,26 @@ def cut(batch: Any, start: Any, stop: Any) -> Any:
     return keras.tree.map_structure(cut_leaf, batch)
 
 
-def run(strategy: tf.distribute.Strategy, step: Callable[..., Any], batch: Any, *rest: Any) -> Any:
-    """Run `step(rows, *rest)` on each replica's rows of a global `batch`.
+def take(batch: Tree, chosen: np.ndarray) -> Tree:
+    """The rows `chosen` of a nested structure of arrays or tensors."""
+
+    def take_leaf(leaf: Any) -> Any:
+        if isinstance(leaf, tf.SparseTensor):
+            return tf.sparse.concat(0, [cut(leaf, row, row + 1) for row in chosen])
+        return leaf[chosen] if isinstance(leaf, np.ndarray) else tf.gather(leaf, chosen)
+
+    return map_arrays(take_leaf, batch)
+
+
+class Parts(NamedTuple):
+    """A global batch that is cut already: for each of this worker's replicas, its rows."""
+
+    batches: tuple[Tree, ...]
+    is_spare: Any
+
+
+def run(strategy: tf.distribute.Strategy, step: Callable[..., Any], batch: Tree, *rest: Any) -> Any:
+    """Run `step(rows, *rest)` on each replica's rows of a global `batch`, which may be `Parts`.
 
     The step must give every replica the same result, which is returned.
     """
@@ -71,22 +92,19 @@ def run(strategy: tf.distribute.Strategy, step: Callable[..., Any], batch: Any, 
     if replicas == 1:
         return strategy.run(tf.autograph.experimental.do_not_convert(step), args=(batch, *rest))
 
-    def joined(leaf: Any) -> Any:  # the caller may have distributed the dataset already
-        is_cut = isinstance(leaf, tf.distribute.DistributedValues)
-        return strategy.gather(leaf, axis=0) if is_cut else leaf
-
-    batch = keras.tree.map_structure(joined, batch)
-    size = rows(batch)
-    copied = size < replicas
-
-    def part(context: Any) -> tuple[Any, tf.Tensor]:
+    def part(context: Any) -> tuple[Tree, tf.Tensor]:
         replica = context.replica_id_in_sync_group
+        if isinstance(batch, Parts):
+            position = replica % len(batch.batches)
+            return batch.batches[position], batch.is_spare[position]
+        size = rows(batch)
+        copied = size < replicas
         start = tf.where(copied, 0, size * replica // replicas)
         stop = tf.where(copied, size, size * (replica + 1) // replicas)
         return cut(batch, start, stop), copied & (replica > 0)
 
     @tf.autograph.experimental.do_not_convert
-    def replica_step(part: Any, is_spare: tf.Tensor) -> Any:
+    def replica_step(part: Tree, is_spare: tf.Tensor) -> Any:
         with holding(is_spare):
             return step(part, *rest)
 
@@ -104,7 +122,7 @@ def holding(is_spare: tf.Tensor) -> Iterator[None]:
         del _replica.is_spare
 
 
-def own(batch: Any) -> Any:
+def own(batch: Tree) -> Tree:
     """The rows of `batch` that this replica answers for: all of them, or none of a spare copy."""
     if not hasattr(_replica, "is_spare"):
         return batch
@@ -133,7 +151,7 @@ def gather(value: tf.Tensor) -> tf.Tensor:
     return context.all_gather(own(value), axis=0)
 
 
-def local(value: tf.Tensor, like: Any) -> tf.Tensor:
+def local(value: tf.Tensor, like: Tree) -> tf.Tensor:
     """Undo `gather`: the part of `value` that belongs to this replica's rows, `like`."""
     if count() == 1:
         return value
@@ -144,19 +162,17 @@ def local(value: tf.Tensor, like: Any) -> tf.Tensor:
     return value[start : start + rows(like)]
 
 
-def part_of(values: tf.Tensor, like: Any) -> tf.Tensor:
+def part_of(values: tf.Tensor, like: Tree) -> tf.Tensor:
     """This replica's part of `values`, which all replicas hold: all of it, if `like` is copied."""
     if count() == 1:
         return values
-    size, replica = (
-        tf.shape(values)[0],
-        tf.distribute.get_replica_context().replica_id_in_sync_group,
-    )
+    size = tf.shape(values)[0]
+    replica = tf.distribute.get_replica_context().replica_id_in_sync_group
     copied = total(tf.cast(rows(like), tf.float32)) < count()
     start = tf.where(copied, 0, size * replica // count())
     return values[start : tf.where(copied, size, size * (replica + 1) // count())]
 
 
-def share(batch: Any) -> tf.Tensor:
+def share(batch: Tree) -> tf.Tensor:
     """This replica's fraction of the global batch's rows: 0 for a spare copy."""
     return tf.cast(rows(own(batch)), tf.float32) / total(tf.cast(rows(batch), tf.float32))

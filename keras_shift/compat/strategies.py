@@ -1,16 +1,18 @@
 """What Keras's `fit`, `evaluate` and `predict` need in order to work under any strategy."""
 
 import concurrent.futures
+import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from ..states import decoded, encoded
-from . import internals, replicas
+from ..aliases import Tree
+from . import internals, replicas, shares
+from .specs import Traces, map_arrays
+from .split_batch import SplitBatch, for_tracing
 
 T = TypeVar("T")
 
@@ -28,8 +30,8 @@ class WholeBatches:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._strategy, name)
 
-    def experimental_distribute_dataset(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
-        return dataset
+    def experimental_distribute_dataset(self, dataset: tf.data.Dataset) -> Iterable[Any]:
+        return shares.behind(dataset)
 
 
 def step_function(model: keras.Model, step: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -48,6 +50,44 @@ def step_function(model: keras.Model, step: Callable[[Any], Any]) -> Callable[[A
     return execute
 
 
+class BatchSize:
+    """The rows of a full batch, in the `fit` or `evaluate` that is running."""
+
+    def __init__(self) -> None:
+        self._rows: int | None = 0
+
+    @contextlib.contextmanager
+    def during(self, x: Any, batch_size: int | None) -> Iterator[None]:
+        """Take it from these arguments of Keras's. For a stream, it is that of the first batch."""
+        is_stream = isinstance(x, tf.data.Dataset | keras.utils.PyDataset | Iterator)
+        self._rows = None if is_stream else batch_size or 32
+        try:
+            yield
+        finally:
+            self._rows = 0
+
+    def is_short(self, batch: Tree) -> bool:
+        rows = next(leaf.shape[0] for leaf in keras.tree.flatten(batch) if hasattr(leaf, "shape"))
+        if self._rows is None:
+            self._rows = rows
+        return rows < self._rows
+
+
+def sparing_xla(
+    model: keras.Model, step: Callable[[Any], Any], stock: Callable[[Any], Any], size: BatchSize
+) -> Callable[[Any], Any]:
+    """Keras's `stock` function, but short batches skip XLA, which would compile for each size."""
+    if not model.jit_compile or model.steps_per_execution > 1:  # then Keras's graph reads them
+        return stock
+    without_xla = on_replicas(model, step)
+
+    def execute(iterator: Iterator[Any]) -> Any:
+        batch = next(iterator)
+        return without_xla(batch) if size.is_short(batch) else stock(iter([batch]))
+
+    return execute
+
+
 def predict_function(model: keras.Model) -> Callable[[Any], Any]:
     """A `predict_function` for several replicas."""
     run = on_replicas(
@@ -56,7 +96,7 @@ def predict_function(model: keras.Model) -> Callable[[Any], Any]:
 
     def predict(batches: Sequence[Any]) -> Any:
         if not model.built:  # a replica cannot create variables while it is traced
-            x = keras.utils.unpack_x_y_sample_weight(batches[0])[0]
+            x = keras.utils.unpack_x_y_sample_weight(shaped_like(batches[0]))[0]
             with model.distribute_strategy.scope():
                 model(
                     keras.tree.map_structure(
@@ -68,22 +108,30 @@ def predict_function(model: keras.Model) -> Callable[[Any], Any]:
     return predict
 
 
-def on_replicas(
-    model: keras.Model, step: Callable[[Any], Any], spec: Any = None
-) -> Callable[[Any], Any]:
-    """`step` as a traced function of a global batch, whose shapes and dtypes `spec` may give."""
+def shaped_like(batch: Tree | SplitBatch) -> Tree:
+    """Something whose leaves have the dtypes and the shapes of `batch`'s rows."""
+    return batch.spec if isinstance(batch, SplitBatch) else batch
 
-    def run(batch: Any) -> Any:
+
+def on_replicas(model: keras.Model, step: Callable[[Tree], Any]) -> Callable[[Tree], Any]:
+    """`step` as a function of a global batch. One trace, without XLA, serves any number of rows."""
+
+    def run(batch: Tree) -> Any:
         with internals.losses_per_thread(model):
             return replicas.run(model.distribute_strategy, step, batch)
 
-    def without_absent(leaf: Any) -> Any:  # how a dataset carries None
-        return None if isinstance(leaf, tf.experimental.Optional) else leaf
+    traces = Traces(run)
 
-    traced = run
-    if not model.run_eagerly:
-        traced = tf.function(run, spec and [spec], reduce_retracing=True, autograph=False)
-    return lambda batch: traced(keras.tree.map_structure(without_absent, batch))
+    def plain(leaf: Any) -> Any:
+        if isinstance(leaf, tf.distribute.DistributedValues):  # from the caller's own iterator
+            return model.distribute_strategy.gather(leaf, axis=0)
+        return None if isinstance(leaf, tf.experimental.Optional) else leaf  # a dataset's None
+
+    def call(batch: Tree) -> Any:
+        tensors, spec = for_tracing(map_arrays(plain, batch))
+        return run(tensors) if model.run_eagerly else traces.for_spec(spec)(tensors)
+
+    return call
 
 
 def for_optimizer(optimizer: keras.Optimizer, gradients: list[Any]) -> list[Any]:
@@ -119,43 +167,3 @@ def scope_of(model: keras.Model) -> Any:
     if tf.distribute.has_strategy():
         return tf.distribute.get_strategy().scope()
     return model.distribute_strategy.scope()
-
-
-def is_chief(strategy: tf.distribute.Strategy) -> bool:
-    """Whether this process is the one that writes files."""
-    resolver = strategy.cluster_resolver
-    if resolver is None or resolver.task_type in (None, "chief"):
-        return True
-    return resolver.task_id == 0 and "chief" not in resolver.cluster_spec().jobs
-
-
-def has_several_workers(strategy: tf.distribute.Strategy) -> bool:
-    count = strategy.num_replicas_in_sync
-    return count > 1 and count > len(strategy.extended.worker_devices)
-
-
-def from_chief(strategy: tf.distribute.Strategy, values: Sequence[Any]) -> list[np.ndarray]:
-    """The first replica's `values` (arrays or variables), on every worker."""
-    # Reading a mirrored variable from outside the replicas gives this worker's first copy.
-    arrays = [np.array(value) for value in values]
-    if not has_several_workers(strategy) or not arrays:
-        return arrays
-    # As bytes, since collectives cover few dtypes. The other replicas add zeros.
-    data = b"".join(array.tobytes() for array in arrays)
-    words = np.frombuffer(data + bytes(-len(data) % 8), np.int64)
-    parts = strategy.experimental_distribute_values_from_function(
-        lambda context: tf.constant(words * (context.replica_id_in_sync_group == 0))
-    )
-    data = strategy.reduce("SUM", parts, axis=None).numpy().tobytes()
-    starts = itertools.accumulate((array.nbytes for array in arrays), initial=0)
-    return [
-        np.frombuffer(data, array.dtype, array.size, start).reshape(array.shape)
-        for array, start in zip(arrays, starts, strict=False)
-    ]
-
-
-def json_from_chief(strategy: tf.distribute.Strategy, value: Any) -> Any:
-    """The chief's `value`, which JSON can hold, on every worker."""
-    text = encoded(value)
-    (size,) = from_chief(strategy, [np.int64(len(text))])
-    return decoded(from_chief(strategy, [np.resize(text, int(size))])[0])

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from ..aliases import Batch
 from ..compat import replicas
 from ..compat.interception import intercepted
 from ..compat.loss_terms import loss_terms
@@ -29,7 +30,7 @@ class ForwardPass:
     """
 
     def __init__(
-        self, model: keras.Model, plan: Plan, batch: Any, estimator: str, noise: RowNoise
+        self, model: keras.Model, plan: Plan, batch: Batch, estimator: str, noise: RowNoise
     ) -> None:
         self.plan = plan
         self._model, self._batch, self._estimator, self._noise = model, batch, estimator, noise
@@ -44,7 +45,7 @@ class ForwardPass:
             self._tape.watch([weight.value for weight in plan.untapped])
             self.directions = self._directions(batch, noise)
 
-    def _directions(self, batch: Any, noise: RowNoise) -> Directions:
+    def _directions(self, batch: Batch, noise: RowNoise) -> Directions:
         x, y, sample_weight = batch
         with constant_statistics():
             y_pred = self._model.network(x, training=False)

@@ -13,6 +13,8 @@ from ..aliases import Batch, Tree
 from ..compat import replicas
 from ..compat.interception import full_precision
 from ..compat.loss_terms import LossTerm, loss_terms
+from ..compat.specs import Traces
+from ..compat.split_batch import SplitBatch, for_tracing, rows_of
 from .gradients import ExampleGradients, ForwardPass
 from .likelihoods import RowNoise, exact_directions
 from .plan import Plan, make_plan
@@ -74,7 +76,8 @@ class FisherPass:
         self._anchored = list(like.anchor)
         self._terms = loss_terms(model, batch[1], outputs, None)
         self._estimator = resolve_estimator(estimator, self._terms)
-        self._traced: dict[str, Any] = {}
+        scalars = [tf.TensorSpec([], dtype) for dtype in (tf.int32, tf.int64)]
+        self._steps = Traces(self._add_batch, [block.arrays for block in self._blocks], *scalars)
 
     @cached_property
     def plan(self) -> Plan:
@@ -97,20 +100,20 @@ class FisherPass:
         most = max(2, budget // max(floats, 1))
         return min(wanted or 512, most * self._model.distribute_strategy.num_replicas_in_sync)
 
-    def measure(self, batches: Iterable[Batch], seed: int) -> Posterior:
-        """What `batches` teach as one fragment, anchored at the present weights."""
+    def measure(self, batches: Iterable[Batch | SplitBatch], seed: int, most: int) -> Posterior:
+        """What `batches` teach as one fragment, anchored at the present weights.
+
+        A split batch is measured in pieces of about `most` rows.
+        """
         sums = [block.map(lambda spec: tf.zeros(spec.shape)).arrays for block in self._blocks]
         key, rows = tf.constant(seed, tf.int64), 0
         for batch in batches:
-            size = int(replicas.rows(batch))
-            numbers = tf.range(rows, rows + size, dtype=tf.int64)
-            present = tuple(_tensor(leaf) for leaf in keras.tree.flatten(batch) if leaf is not None)
-            step = self._step_for(batch)
-            direction, directions = 0, 1
-            while direction < directions:
-                sums, directions = step(sums, present, numbers, tf.constant(direction), key)
-                direction, directions = direction + 1, int(directions)
-            rows += size
+            for numbered, spec in map(for_tracing, _numbered(batch, rows, most)):
+                step, direction, directions = self._steps.for_spec(spec), 0, 1
+                while direction < directions:
+                    sums, directions = step(numbered, sums, tf.constant(direction), key)
+                    direction, directions = direction + 1, int(directions)
+            rows += rows_of(batch)
         blocks = tuple(
             replace(block, arrays=arrays).map(np.asarray)
             for block, arrays in zip(self._blocks, sums, strict=True)
@@ -126,47 +129,11 @@ class FisherPass:
         trace = summed_trace(self._model, self.plan, batch, estimator, directions)
         return replicas.share(batch) * trace / tf.cast(replicas.rows(batch), tf.float32)
 
-    def _step_for(self, batch: Any) -> Any:
-        leaves = keras.tree.flatten(batch)
-        specs = tuple(_spec(leaf) for leaf in leaves if leaf is not None)
-        absent = [leaf is None for leaf in leaves]
-        layout = keras.tree.map_structure(lambda _: 0, batch)
-        key = str((layout, absent, [(s.dtype, s.shape.rank) for s in specs]))
-        if key in self._traced:
-            known, function = self._traced[key]
-            if all(old.is_compatible_with(new) for old, new in zip(known, specs, strict=True)):
-                return function
-            # Sequences of another length: trace once more, for any length.
-            specs = tuple(
-                old.most_specific_common_supertype([new])
-                for old, new in zip(known, specs, strict=True)
-            )
-
-        def step(sums: Any, present: Any, numbers: Any, direction: Any, seed: Any) -> Any:
-            given = iter(present)
-            whole = keras.tree.pack_sequence_as(
-                layout, [None if no else next(given) for no in absent]
-            )
-            with full_precision(self._weights.network):
-                added, directions = replicas.run(
-                    self._model.distribute_strategy,
-                    self._measure_replica,
-                    (whole, numbers),
-                    direction,
-                    seed,
-                )
-            return tf.nest.map_structure(tf.add, sums, added), directions
-
-        signature = [
-            [block.arrays for block in self._blocks],
-            specs,
-            tf.TensorSpec([None], tf.int64),
-            tf.TensorSpec([], tf.int32),
-            tf.TensorSpec([], tf.int64),
-        ]
-        function = tf.function(step, autograph=False).get_concrete_function(*signature)
-        self._traced[key] = specs, function
-        return function
+    def _add_batch(self, rows: Tree, sums: Any, direction: tf.Tensor, seed: tf.Tensor) -> Any:
+        with full_precision(self._weights.network):
+            strategy = self._model.distribute_strategy
+            added, directions = replicas.run(strategy, self._measure_replica, rows, direction, seed)
+        return tf.nest.map_structure(tf.add, sums, added), directions
 
     def _measure_replica(self, rows: Any, direction: tf.Tensor, seed: tf.Tensor) -> Any:
         batch, numbers = rows
@@ -177,17 +144,14 @@ class FisherPass:
         totals = tf.nest.map_structure(
             lambda sum_: replicas.total(tf.cast(sum_, tf.float32)), added
         )
-        return totals, forward.directions.count()
+        directions = tf.cast(forward.directions.count(), tf.float32)
+        if self._estimator == "exact":  # another worker's sequences may be longer
+            directions = tf.reduce_max(replicas.gather(directions[None]))
+        return totals, directions
 
 
-def _tensor(leaf: Any) -> Any:
-    return leaf if tf.is_tensor(leaf) else tf.convert_to_tensor(leaf)
-
-
-def _spec(leaf: Any) -> tf.TypeSpec:
-    shape = [None, *leaf.shape[1:]]
-    if isinstance(leaf, tf.SparseTensor):
-        return tf.SparseTensorSpec(shape, leaf.dtype)
-    if isinstance(leaf, tf.RaggedTensor):
-        return tf.RaggedTensorSpec(shape, leaf.dtype, leaf.ragged_rank)
-    return tf.TensorSpec(shape, leaf.dtype)
+def _numbered(batch: Batch | SplitBatch, first: int, most: int) -> Iterable[Tree]:
+    """`batch` with its rows' numbers, which decide their sampled labels."""
+    if isinstance(batch, SplitBatch):
+        return batch.numbered(first).pieces(most)
+    return [(batch, first + np.arange(rows_of(batch), dtype=np.int64))]

@@ -2,11 +2,11 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 import keras
 import tensorflow as tf
 
+from ..aliases import Batch
 from ..compat import internals, replicas
 from ..compat.interception import full_precision
 from .gradients import ForwardPass
@@ -15,7 +15,7 @@ from .plan import Plan
 
 
 def summed_trace(
-    model: keras.Model, plan: Plan, batch: Any, estimator: str, directions: int
+    model: keras.Model, plan: Plan, batch: Batch, estimator: str, directions: int
 ) -> tf.Tensor:
     """This replica's part of the sum, over the rows, of the trace of each row's Fisher.
 

@@ -1,5 +1,6 @@
 """The base of the package's models: a network that trains the same under any strategy."""
 
+import contextlib
 import os
 import random
 import zlib
@@ -14,10 +15,11 @@ from keras.callbacks import History
 
 from ..aliases import Logs, State, Tree
 from ..compat import internals
-from ..compat.strategies import from_chief
+from ..compat.shares import ShareError, for_keras
+from ..compat.workers import from_chief
 from ..states import checksum
-from ..training.checks import BadDataError, DivergenceError, EpochGuard, check_steps
-from ..training.fit_data import ArrayData, FitData, as_data
+from ..training.checks import BadDataError, DivergenceError, EpochGuard, check_columns, check_steps
+from ..training.fit_data import ArrayData, FitData, ShardedData, as_data
 from ..training.identity import digest, network_digest
 from ..training.learner import Learner, undone_on
 from ..training.optimizers import OptimizerControl
@@ -29,7 +31,7 @@ from ..training.strength_search import StrengthSearch
 from ..training.trainer import Trainer
 from .stateful_model import StatefulModel
 
-_FAILURES = BadDataError, DivergenceError, tf.errors.InvalidArgumentError
+_FAILURES = BadDataError, DivergenceError, ShareError, tf.errors.InvalidArgumentError
 
 
 @keras.saving.register_keras_serializable(package="keras_shift")
@@ -37,9 +39,10 @@ class DistributedModel(StatefulModel):
     """Trains a network as stock Keras does, with the same result on any number of replicas.
 
     It works under `MirroredStrategy` and `MultiWorkerMirroredStrategy`, where every worker passes
-    the same data and `batch_size` is the global one. Its `fit_fragments` carries the network
-    through parts of the data in turn, and does nothing against forgetting. That makes it the
-    baseline for `FisherModel`.
+    the same data and `batch_size` is the global one, or each reads its own share of a dataset from
+    `strategy.distribute_datasets_from_function`. Its `fit_fragments` carries the network through
+    parts of the data in turn, and does nothing against forgetting. That makes it the baseline for
+    `FisherModel`.
 
     Args:
         network: Any Keras model. It is trained in place and stays available as `model.network`.
@@ -59,6 +62,7 @@ class DistributedModel(StatefulModel):
         self._present_trainer: Trainer | None = None
         self._present_control: OptimizerControl | None = None
         self._bookmark = Bookmark()
+        self._columns: tuple[str, ...] = ()
 
     def fit(self, *args: Any, **kwargs: Any) -> History:
         """Train as `keras.Model.fit` does, with the same arguments.
@@ -81,7 +85,13 @@ class DistributedModel(StatefulModel):
         else:
             fragment.is_read_in_steps = arguments.get("steps_per_epoch") is not None
         batch_size = arguments.get("batch_size") or 32
-        with undone_on(_FAILURES, self._state, self._restore), self._trainer.explaining(fragment):
+        # Outside XLA, dropout would draw other masks than it does in Keras's own `fit`.
+        is_random = len(self.network.variables) > len(self.network.weights)
+        with (
+            undone_on(_FAILURES, self._state, self._restore),
+            self._trainer.explaining(fragment),
+            contextlib.nullcontext() if is_random else self._in_batches(fragment, batch_size),
+        ):
             data = self._start_fit(fragment, batch_size, arguments.get("epochs", 1), **extras)
             arguments |= data.fit_arguments
             if isinstance(arguments["x"], tf.data.Dataset):
@@ -95,7 +105,7 @@ class DistributedModel(StatefulModel):
                 fragment,
                 batch_size,
                 self._earlier_loss,
-                False,
+                is_first=False,
             )
 
     def fit_fragments(
@@ -143,6 +153,7 @@ class DistributedModel(StatefulModel):
         The network's weights stay as they are. Set new ones to start another run at no cost.
         """
         self._fragments_seen.assign(0)
+        self._columns = ()
         if self.compiled:
             self._control.restart()
 
@@ -161,8 +172,20 @@ class DistributedModel(StatefulModel):
         if not self.compiled:
             raise ValueError("Call `compile()` first: the model has no loss yet.")
         if self._present_trainer is None or self._present_trainer.is_outdated:
-            self._present_trainer = Trainer(self, self.network, self._keras_fit, example)
+            self._present_trainer = Trainer(
+                self, self.network, self._keras_fit, example, self._allows_padding()
+            )
             self.train_function = None
+        if isinstance(example, ArrayData) and example.columns:
+            check_columns(example.columns, tuple(self._columns))
+            self._columns = example.columns
+        if isinstance(example, ShardedData):
+            example.shares.require(self.distribute_strategy)
+            example.check = self._trainer.check_batch
+
+    def _allows_padding(self) -> bool:
+        """Whether the method uses a batch's rows only through the loss and the metrics."""
+        return True
 
     def _prepare_step(self, batch: FitData) -> None:
         """Get ready for a step in the user's own loop."""
@@ -236,7 +259,7 @@ class DistributedModel(StatefulModel):
         self._reseed_layers()
         data = self._start_fit(fragment, size, settings.epochs, **settings.extras)
         rng = self._rng("shuffle", self._drawn_seed)
-        with trainer.explaining(fragment):
+        with trainer.explaining(fragment), self._in_batches(fragment, size):
             return trainer.divergence.run(
                 lambda: trainer.train(data, settings, rng),
                 fragment,
@@ -244,6 +267,12 @@ class DistributedModel(StatefulModel):
                 self._earlier_loss,
                 is_first=not self._seen,
             )
+
+    def _in_batches(
+        self, fragment: FitData, batch_size: int
+    ) -> contextlib.AbstractContextManager[None]:
+        """A block in which `fit` can tell a short batch from a full one."""
+        return self._train_size.during(fragment.fit_arguments["x"], batch_size)
 
     def _validate(self, settings: FitSettings) -> Logs:
         return self._trainer.validate(settings)
@@ -262,8 +291,9 @@ class DistributedModel(StatefulModel):
     def _keras_fit(self, callbacks: Any = None, **arguments: Any) -> History:
         if not isinstance(callbacks, keras.callbacks.CallbackList):
             callbacks = [EpochGuard(), *listed(callbacks)]
+        validation = for_keras(arguments.pop("validation_data", None), self.distribute_strategy)
         with self._control.noting_the_rate():
-            history = super().fit(callbacks=callbacks, **arguments)
+            history = super().fit(callbacks=callbacks, validation_data=validation, **arguments)
         if self.distribute_strategy.num_replicas_in_sync > 1:
             # Each replica has kept moving statistics of its own, and only the first's are saved.
             statistics = self.network.non_trainable_weights

@@ -192,6 +192,9 @@ class DIWModel(DistributedModel):
             return self._loaded_row_weights
         return self._matching.weights.numpy()[: self._matching.rows]
 
+    def _allows_padding(self) -> bool:
+        return False
+
     def _start_fit(
         self,
         fragment: FitData,

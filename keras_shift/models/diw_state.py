@@ -9,7 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from ..compat.row_variable import RowVariable
-from ..training.conversion import map_arrays
+from ..compat.specs import map_arrays
+from ..compat.split_batch import gathered
 from ..training.fit_data import ArrayData, FitData, unpack_data
 
 
@@ -26,7 +27,7 @@ def read_target(target_data: Any, fragment: FitData) -> ArrayData:
         specs = keras.tree.flatten(target.spec)
         if target.length == math.inf or any(not isinstance(s, tf.TensorSpec | None) for s in specs):
             raise ValueError(f"`target_data` must be finite, and not sparse or ragged. {remedy}")
-        batches = list(target.batches(2**30))
+        batches = gathered(target.batches())
         if not batches:
             raise ValueError(f"`target_data` is empty. {remedy}")
         target = ArrayData(*keras.tree.map_structure(_joined, *batches))

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,10 +16,10 @@ from keras.callbacks import History
 from ..aliases import Logs, Tree
 from ..arguments import check_amount, check_choice, check_count
 from ..compat import internals, replicas
+from ..compat.specs import map_arrays
 from ..fisher.measuring import ESTIMATORS
 from ..fisher.weights import Weights
 from ..rehearsal import REHEARSALS
-from ..training.conversion import map_arrays
 from ..training.fit_data import ArrayData, FitData, as_data, is_stream
 from ..training.settings import FitSettings
 from ..training.strength_search import StrengthSearch
@@ -105,7 +106,7 @@ class FisherModel(RememberingModel):
         self._estimator = check_choice("estimator", estimator, ESTIMATORS)
         self._trace_strength = check_amount("trace_strength", trace_strength)
         self._damping = check_amount("damping", damping, most=1)
-        self.decay = check_amount("decay", decay, most=1)
+        self.decay = decay
         self._penalty_tracker = keras.metrics.Mean(name="penalty")
         self._objective: Objective | None = None
         self._has_penalty = False
@@ -160,6 +161,13 @@ class FisherModel(RememberingModel):
         fragment = as_data(x, y, sample_weight, class_weight)
         self._accept(fragment)
         self._conclude(fragment, batch_size, max_examples)
+        *earlier, mark = self._kept.memory.marks
+        if mark in earlier:
+            warnings.warn(
+                "These rows were consolidated before, at the same weights, so they now count "
+                "twice. Call `consolidate` once for each fragment; `fit_fragments` does so itself.",
+                stacklevel=2,
+            )
 
     def _conclude(
         self, fragment: FitData, batch_size: int | None = None, max_examples: int | None = None
@@ -168,9 +176,9 @@ class FisherModel(RememberingModel):
             if value is not None:
                 check_count(name, value)
         self._prepare(fragment)
-        tools = self._trainer, self._ready_objective().fisher
-        lesson = lesson_of(self, *tools, fragment, self._rng("fisher"), batch_size, max_examples)
-        self.remember(self.memory().then(lesson, self.decay, self.rehearsal_size))
+        fisher, rng = self._ready_objective().fisher, self._rng("fisher")
+        lesson = lesson_of(self, self._trainer, fisher, fragment, rng, batch_size, max_examples)
+        self.remember(self.memory().followed_by(lesson, self.decay, self.rehearsal_size))
         self._control.restore_rate()
 
     def fit_fragments(
@@ -252,6 +260,14 @@ class FisherModel(RememberingModel):
     damping = property(lambda self: self._damping)
 
     @property
+    def decay(self) -> float:
+        return self._decay
+
+    @decay.setter
+    def decay(self, value: float) -> None:
+        self._decay = check_amount("decay", value, most=1)
+
+    @property
     def strength(self) -> float:
         """The factor on the penalty. It can be set between fits."""
         return float(self._penalty.strength.numpy())
@@ -261,8 +277,11 @@ class FisherModel(RememberingModel):
         if self._objective is not None and bool(value) != bool(self.strength):
             self._objective.is_current = False
         self._penalty.strength.assign(np.float64(check_amount("strength", value)))
-        # A model that has only had strength 0 traces no penalty, so it is exactly stock Keras.
-        if value > 0 and not self._has_penalty:
+        self._trace_the_penalty_if_needed()
+
+    def _trace_the_penalty_if_needed(self) -> None:
+        """A model that has only had strength 0 traces no penalty, so it is exactly stock Keras."""
+        if self.strength > 0 and not self._has_penalty:
             self._has_penalty = True
             self._retrace()
 
@@ -282,6 +301,9 @@ class FisherModel(RememberingModel):
         if self._objective is None or self._objective.trainer is not self._trainer:
             self._objective = Objective(self, self._trainer, self._penalty)
 
+    def _allows_padding(self) -> bool:
+        return not self.trace_strength
+
     def _prepare_step(self, batch: FitData) -> None:
         super()._prepare_step(batch)
         if not self._ready_objective().is_current:
@@ -290,6 +312,12 @@ class FisherModel(RememberingModel):
     def _start_fit(self, fragment: FitData, batch_size: int, epochs: int, **extras: Any) -> FitData:
         self._prepare(fragment)
         self._note_origin()
+        if self.rehearsal and self._seen and not self._kept.memory.marks:
+            warnings.warn(
+                "The model has the Fisher of earlier fragments, but nothing of theirs to rehearse. "
+                "`set_weights` does not carry that; `copy`, `save` and `save_weights` do.",
+                stacklevel=2,
+            )
         if self._seen and (self.strength or self.rehearsal):
             if not isinstance(fragment, ArrayData):
                 self._trainer.check(fragment)  # which counts its rows, if it has an end
@@ -309,7 +337,7 @@ class FisherModel(RememberingModel):
         return history
 
     def _start_objective(self, batch_size: int, steps: float) -> None:
-        self.strength = self.strength  # `set_weights` may have changed it
+        self._trace_the_penalty_if_needed()  # `set_weights` may have changed the strength
         rng = self._rng(f"draws from step {self.optimizer.iterations.numpy()}")
         variant = self._ready_objective().start(self.kept_for_rehearsal(), batch_size, steps, rng)
         if variant != self._trainer.variant:
@@ -320,12 +348,22 @@ class FisherModel(RememberingModel):
         return self._objective
 
     def _memory_changed(self, is_laid_out_anew: bool) -> None:
-        self.strength = self.strength
+        self._trace_the_penalty_if_needed()
         if is_laid_out_anew:
             self._objective = None
             self._retrace()
         elif self._objective is not None:
             self._objective.is_current = False
+
+    def _finish_loading(self) -> None:
+        super()._finish_loading()
+        if (store := self._kept.memory.store) is not None and store.kind != self.rehearsal:
+            self._hold(replace(self.memory(), store=None))
+            warnings.warn(
+                f"The file holds {store.kind}, but the model has rehearsal={self.rehearsal!r}, so "
+                f'they were left out. Create it with rehearsal="{store.kind}" to go on with them.',
+                stacklevel=2,
+            )
 
     def _earlier_loss(self) -> float:
         return self._ready_objective().earlier_loss()

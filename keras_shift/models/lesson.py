@@ -9,11 +9,12 @@ import numpy as np
 from ..compat.loss_terms import loss_terms
 from ..fisher.measuring import FisherPass
 from ..rehearsal import REHEARSALS, Store
+from ..rehearsal.pooled_sample import PooledSample
 from ..rehearsal.sample import Sample
 from ..rehearsal.store import CannotKeepError
 from ..states import checksum
 from ..training.checks import BadDataError, DivergenceError
-from ..training.fit_data import EMPTY, ArrayData, FitData
+from ..training.fit_data import EMPTY, ArrayData, FitData, ShardedData
 from ..training.trainer import Trainer
 from .memory import Memory
 
@@ -29,19 +30,20 @@ def lesson_of(
 ) -> Memory:
     """The memory of `fragment` alone, at the present weights of the `FisherModel` `model`."""
     seed = int(rng.integers(2**62))
-    batches = fragment.sample(fisher.batch_size(batch_size), max_examples, rng)
+    batch_size = fisher.batch_size(batch_size)
+    batches = fragment.sample(batch_size, max_examples, rng)
     if not isinstance(fragment, ArrayData):
         batches = trainer.checked(batches)
     sample = None
     if model.rehearsal:
-        sample = Sample(
+        sample = (PooledSample if isinstance(fragment, ShardedData) else Sample)(
             lambda y, weights: loss_terms(model, y, trainer.outputs, weights),
             np.random.default_rng(seed),
             REHEARSALS[model.rehearsal].rows_needed(model.rehearsal_size),
         )
         batches = sample.watch(batches)
     with trainer.explaining(fragment):
-        posterior = fisher.measure(batches, seed)
+        posterior = fisher.measure(batches, seed, batch_size)
         if not posterior.rows:
             raise BadDataError(EMPTY)
         factor = (fragment.rows or posterior.rows) / posterior.rows

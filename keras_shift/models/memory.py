@@ -48,7 +48,7 @@ class Memory:
     marks: tuple[int, ...] = ()
     origin: int = 0
 
-    def then(self, later: Self, decay: float, size: int) -> Self:
+    def followed_by(self, later: Self, decay: float, size: int) -> Self:
         """After one more fragment. This is the whole of consolidation. `size` limits the store."""
         posterior = self.posterior.decayed(decay) + later.posterior
         store = self.store and self.store.scaled(decay)

@@ -53,13 +53,10 @@ class Objective:
             )
         self.fisher = self._pass_for(posterior)
         if model.trace_strength or any(block.kind == "kronecker" for block in posterior.blocks):
-            wanted, posterior = (
-                posterior,
-                measurable(posterior, self._weights, self.fisher.plan.taps),
-            )
-            if posterior is not wanted:
-                self.fisher = self._pass_for(posterior)
-                _ = self.fisher.plan
+            possible = measurable(posterior, self._weights, self.fisher.plan.taps)
+            if possible is not posterior:
+                posterior, self.fisher = possible, self._pass_for(possible)
+                _ = self.fisher.plan  # made now, since it cannot be traced inside a step
         penalty.write(posterior)
         self._implicit = implicit_step.ImplicitStep(self._weights, model.damping)
         self._rehearser = Rehearser(model)
@@ -157,4 +154,8 @@ class Objective:
         strength, rows = min(self._model.strength, 1), self._penalty.count("rows")
         if not strength * rows:
             return 0.0
-        return strength * float(self._quadratic()) / (rows + float(self._penalty.rows.numpy()))
+        return (
+            strength
+            * float(self._quadratic.get_concrete_function()())
+            / (rows + float(self._penalty.rows.numpy()))
+        )

@@ -1,16 +1,15 @@
 """A model's compiled loss, for each row by itself."""
 
-from typing import Any
-
 import keras
 import tensorflow as tf
 
+from ..aliases import Tree
 from ..compat.loss_terms import loss_terms
-from ..training.conversion import map_arrays
+from ..compat.specs import map_arrays
 
 
 def row_losses(
-    model: keras.Model, y: Any, y_pred: Any, sample_weight: Any = None
+    model: keras.Model, y: Tree, y_pred: Tree, sample_weight: Tree = None
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Each row's loss, and whether the row has anything to score.
 
@@ -35,8 +34,8 @@ def row_losses(
 
 
 def times_sample_weight(
-    model: keras.Model, y: Any, y_pred: Any, sample_weight: Any, weights: tf.Tensor
-) -> Any:
+    model: keras.Model, y: Tree, y_pred: Tree, sample_weight: Tree, weights: tf.Tensor
+) -> Tree:
     """`sample_weight` times one weight per row, shaped so that each output's loss takes it."""
 
     def of_rank(rank: int) -> tf.Tensor:

@@ -1,5 +1,6 @@
 """A model around a network, whose whole state can be read, restored, saved and loaded."""
 
+import warnings
 from pathlib import Path
 from typing import Any, Self
 
@@ -109,11 +110,14 @@ class StatefulModel(ReplicatedModel):
     def save(self, filepath: Any, overwrite: bool = True, **kwargs: Any) -> None:
         """Save as Keras does. A local `.keras` file is replaced whole or not at all."""
         path = str(filepath)
-        if not overwrite or kwargs or "://" in path or not path.endswith(".keras"):
-            super().save(filepath, overwrite=overwrite, **kwargs)
-            return
-        with written_atomically(Path(path)) as draft:
-            super().save(draft)
+        with warnings.catch_warnings():
+            if self.network.built:  # the model around it has nothing to lose before its first fit
+                warnings.filterwarnings("ignore", "You are saving a model that has not yet been")
+            if not overwrite or kwargs or "://" in path or not path.endswith(".keras"):
+                super().save(filepath, overwrite=overwrite, **kwargs)
+                return
+            with written_atomically(Path(path)) as draft:
+                super().save(draft)
 
     def save_own_variables(self, store: Any) -> None:
         # Keras saves LoRA folded into its kernel, and the adapter as zeros, which never train.

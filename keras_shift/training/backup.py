@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..aliases import State
-from ..compat.strategies import from_chief, is_chief, json_from_chief
+from ..compat.workers import from_chief, is_chief, json_from_all
 from ..files import written_atomically
 from ..states import decoded, encoded
 from ..versions import stamped
@@ -119,4 +119,4 @@ class BackupFolder:
 
     def _on_chief(self, work: Callable[[], Any]) -> Any:
         """Every worker gets the result, so that they all raise or none does."""
-        return json_from_chief(self._strategy, work() if is_chief(self._strategy) else None)
+        return json_from_all(self._strategy, work() if is_chief(self._strategy) else None)[0]

@@ -20,14 +20,14 @@ class DivergenceError(ValueError):
     """Training or consolidation produced NaN, infinity or finite nonsense."""
 
 
-_STEP_METHODS = ("train_step", "test_step", "compute_loss", "compute_metrics")
+STEP_METHODS = ("train_step", "test_step", "compute_loss", "compute_metrics")
 
 
 def check_steps(model: keras.Model, network: keras.Layer) -> None:
     """Refuse a network with training code of its own, which the model around it would not run."""
-    for name in _STEP_METHODS if isinstance(network, keras.Model) else ():
-        is_stock = getattr(network, name).__module__.startswith("keras.")
-        if not is_stock and getattr(model, name).__module__.startswith("keras_shift."):
+    for name in STEP_METHODS if isinstance(network, keras.Model) else ():
+        is_ours = getattr(model, name).__module__.startswith("keras_shift.")
+        if is_ours and not is_stock(getattr(network, name)):
             raise ValueError(
                 f"The network '{network.name}' has a `{name}` of its own, which "
                 f"{type(model).__name__} would not run. Pass its loss and metrics to `compile()`, "
@@ -45,10 +45,22 @@ def check_words(network: keras.Layer, batch: Batch, loss: Any) -> None:
             "first; `keras_shift.data.load` does that for a table."
         )
     losses = keras.tree.flatten(loss)
-    if (word := _first_word(y)) and all(isinstance(f, str) or _is_stock(f) for f in losses):
+    if (word := _first_word(y)) and all(isinstance(f, str) or is_stock(f) for f in losses):
         raise BadDataError(
             f"The labels are text, such as {word}. Code them as whole numbers from 0, alike in "
             "every fragment: for example with `classes.index(label)`."
+        )
+
+
+def check_columns(columns: tuple[str, ...], earlier: tuple[str, ...]) -> None:
+    """Refuse a DataFrame that has an earlier one's columns in another order."""
+    if columns != earlier and sorted(columns) == sorted(earlier):
+        found, expected = next(
+            pair for pair in zip(columns, earlier, strict=True) if len(set(pair)) > 1
+        )
+        raise BadDataError(
+            f"The inputs have the column {found!r} where earlier data had {expected!r}. Columns "
+            "are read by position, so put them in the same order: `frame[first.columns]`."
         )
 
 
@@ -138,7 +150,7 @@ class EpochGuard(keras.callbacks.Callback):
 
 
 def _check_labels(labels: np.ndarray, term: LossTerm, first_row: int) -> None:
-    if _is_stock(getattr(term.loss, "fn", None)):  # another loss may read NaN as "no label"
+    if is_stock(getattr(term.loss, "fn", None)):  # another loss may read NaN as "no label"
         _check_finite(labels, "label", "Drop the rows that have no label.", first_row)
     if term.kind == "sparse":
         classes = term.y_pred.shape[term.option("axis", -1)]
@@ -156,7 +168,8 @@ def _check_labels(labels: np.ndarray, term: LossTerm, first_row: int) -> None:
         _refuse((labels < 0) | (labels > 1), labels, "label", remedy, first_row)
 
 
-def _is_stock(function: Any) -> bool:
+def is_stock(function: Any) -> bool:
+    """Whether a function or class is Keras's own."""
     return (getattr(function, "__module__", None) or "").startswith("keras.")
 
 

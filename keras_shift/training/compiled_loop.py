@@ -1,22 +1,44 @@
-"""Whole epochs of a model's own step in one compiled call, for rows that are in memory.
+"""Whole epochs of a model's own step in one graph call, for rows that are in memory.
 
 `fit` pays for an input pipeline, a Python call and callbacks at every step, which is most of the
 time for a small network. The loop is traced once per model, for any number of rows and epochs.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from ..aliases import Logs
-from .conversion import map_arrays
-from .fit_data import ArrayData, packed, spec_of
+from ..aliases import Logs, Tree
+from ..compat.specs import map_arrays, spec_of
+from .fit_data import ArrayData, packed
 
 MAX_BYTES = 2**28
 """Larger fragments go through `fit`, which does not copy all rows to the device at once."""
+
+Epochs: TypeAlias = Callable[[np.ndarray], dict[str, np.ndarray]]
+"""Takes the rows' order in each epoch, `(epochs, rows)`, and returns each epoch's logs."""
+
+
+_WIDER = {tf.uint8: tf.half, tf.int8: tf.half, tf.uint16: tf.float32, tf.int16: tf.float32}
+
+
+def on_device(arrays: Tree) -> Tree:
+    """A GPU cannot gather narrow integers outside XLA, so they wait as floats that hold them."""
+
+    def widened(tensor: tf.Tensor) -> tf.Tensor:
+        return tf.cast(tensor, _WIDER.get(tensor.dtype, tensor.dtype))
+
+    return map_arrays(lambda array: widened(tf.convert_to_tensor(array)), arrays)
+
+
+def rows_from(data: Tree, rows: tf.Tensor, spec: Tree) -> Tree:
+    """Some `rows` of what `on_device` gave, in the dtypes of `spec` again."""
+    return keras.tree.map_structure(
+        lambda leaf, wanted: tf.cast(tf.gather(leaf, rows), wanted.dtype), data, spec
+    )
 
 
 def fits(fragment: ArrayData) -> bool:
@@ -26,88 +48,75 @@ def fits(fragment: ArrayData) -> bool:
 
 
 class CompiledLoop:
-    """Runs `step` (the model's `train_step` or `test_step`) over batches, epoch after epoch."""
+    """Runs `step` (the model's `train_step` or `test_step`) over batches, epoch after epoch.
 
-    def __init__(self, model: keras.Model, step: Callable[[Any], Logs]) -> None:
-        self._model = model
-        self._step = step
-        self._steps: dict[str, Any] = {}
-        self._loops: dict[Any, Any] = {}
+    With `jit_compile`, XLA takes the full batches. It would compile again for each size of a short
+    last batch, so that one runs as a plain graph.
+    """
 
-    def bind(
-        self, fragment: ArrayData, batch_size: int
-    ) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
-        """Return a function from row orders, `(epochs, rows)`, to each epoch's logs."""
-        data = map_arrays(lambda a: tf.convert_to_tensor(self._padded(a)), packed(fragment.arrays))
-        spec = spec_of(data)
+    def __init__(self, model: keras.Model, step: Callable[[Tree], Logs]) -> None:
+        self._model, self._step = model, step
+        self._functions: dict[tuple[str, int | None], Any] = {}
+
+    def bind(self, fragment: ArrayData, batch_size: int) -> Epochs:
+        arrays = packed(fragment.arrays)
+        data, spec = on_device(arrays), spec_of(arrays)
+        xla_rows = batch_size if self._model.jit_compile else None
+        if (key := (str(spec), xla_rows)) not in self._functions:
+            self._functions[key] = self._trace(spec_of(data), spec, xla_rows)
 
         def run(orders: np.ndarray) -> dict[str, np.ndarray]:
-            orders = orders.astype(np.int32)
-            steps, rest = divmod(orders.shape[1], batch_size)
-            function = self._function(spec, batch_size, rest)
-            full = orders[:, : steps * batch_size].reshape(len(orders), steps, batch_size)
-            full = self._padded(full.swapaxes(0, 1))
-            last = orders[:, steps * batch_size :]
-            logs = function(data, *map(tf.constant, (full, np.int32(steps), last)))
+            steps = fragment.rows // batch_size
+            full, last = np.split(orders.astype(np.int32), [steps * batch_size], axis=1)
+            full = full.reshape(len(orders), steps, batch_size)
+            logs = self._functions[key](data, tf.constant(full), tf.constant(last))
             return {name: values.numpy() for name, values in logs.items()}
 
         return run
 
-    def _padded(self, array: np.ndarray) -> np.ndarray:
-        """XLA compiles again for each shape, so lengthen `array` to a power of two."""
-        if not self._model.jit_compile:
-            return array
-        spare = (1 << max(len(array) - 1, 0).bit_length()) - len(array)
-        return np.concatenate([array, np.zeros((spare, *array.shape[1:]), array.dtype)])
+    def _trace(self, held: Tree, spec: Tree, xla_rows: int | None) -> Any:
+        short_step = tf.function(self._step, autograph=False).get_concrete_function(spec)
+        full_step, like = short_step, short_step.structured_outputs
+        if xla_rows:  # XLA must know the size of what a recurrent layer collects over its steps
+            xla = tf.function(self._step, jit_compile=True, autograph=False)
+            full_step = xla.get_concrete_function(spec_of(spec, xla_rows))
 
-    def _function(self, spec: Any, batch_size: int, rest: int) -> Any:
-        if (key := str(spec)) not in self._steps:
-            step = tf.function(self._step, input_signature=[spec], autograph=False)
-            self._steps[key] = step.get_concrete_function()
-        any_size = self._steps[key]
-        # XLA must know the size of what a recurrent layer collects over its time steps.
-        is_sized = self._model.jit_compile and any(
-            op.type == "TensorListReserve" for op in any_size.graph.get_operations()
-        )
-        sizes = (batch_size, rest) if is_sized else (None, None)
-        if (key, sizes) not in self._loops:
-            step = tf.function(self._step, autograph=False) if is_sized else any_size
-            self._loops[key, sizes] = self._trace(step, any_size.structured_outputs, spec, *sizes)
-        return self._loops[key, sizes]
+        def epochs(data: Tree, full: tf.Tensor, last: tf.Tensor) -> Logs:
+            def batch(rows: tf.Tensor) -> Tree:
+                return rows_from(data, rows, spec)
 
-    def _trace(
-        self, step: Any, like: Logs, spec: Any, batch_size: int | None, rest: int | None
-    ) -> Any:
-        model = self._model
+            def epoch(index: tf.Tensor) -> Logs:
+                self._model.reset_metrics()
+                logs = last_logs(lambda i: full_step(batch(full[index, i])), steps, like)
+                has_rest = tf.shape(last)[1] > 0
+                return tf.cond(has_rest, lambda: short_step(batch(last[index])), lambda: logs)
 
-        def epochs(data: Any, full: tf.Tensor, steps: tf.Tensor, last: tf.Tensor) -> Any:
-            def on_rows(rows: tf.Tensor) -> Any:
-                return step(map_arrays(lambda leaf: tf.gather(leaf, rows), data))
+            count, steps = tf.shape(full)[0], tf.shape(full)[1]
+            return stacked_logs(epoch, count, like, room=count)
 
-            def epoch(index: tf.Tensor, history: Any) -> Any:
-                model.reset_metrics()
-                _, logs = tf.while_loop(
-                    lambda batch, _: batch < steps,
-                    lambda batch, _: (batch + 1, on_rows(full[batch, index])),
-                    (0, {name: tf.zeros(log.shape, log.dtype) for name, log in like.items()}),
-                    parallel_iterations=1,
-                )
-                if rest != 0:
-                    has_rest = tf.shape(last)[1] > 0
-                    logs = tf.cond(has_rest, lambda: on_rows(last[index]), lambda: logs)
-                return index + 1, {name: history[name].write(index, logs[name]) for name in like}
+        orders = [tf.TensorSpec([None] * rank, tf.int32) for rank in (3, 2)]
+        return tf.function(epochs, autograph=False).get_concrete_function(held, *orders)
 
-            count = tf.shape(last)[0]
-            empty = {
-                name: tf.TensorArray(log.dtype, count, element_shape=log.shape)
-                for name, log in like.items()
-            }
-            _, history = tf.while_loop(
-                lambda index, _: index < count, epoch, (0, empty), parallel_iterations=1
-            )
-            return {name: logs.stack() for name, logs in history.items()}
 
-        shapes: list[list[int | None]] = [[None, None, batch_size], [], [None, rest]]
-        orders = [tf.TensorSpec(shape, tf.int32) for shape in shapes]
-        function = tf.function(epochs, jit_compile=model.jit_compile, autograph=False)
-        return function.get_concrete_function(spec, *orders)
+def last_logs(step: Callable[[tf.Tensor], Logs], count: tf.Tensor, like: Logs) -> Logs:
+    """Run `step` for each number below `count`, in a graph loop. Zeros if there is none."""
+    zeros = {name: tf.zeros(log.shape, log.dtype) for name, log in like.items()}
+    return tf.while_loop(
+        lambda i, _: i < count, lambda i, _: (i + 1, step(i)), (0, zeros), parallel_iterations=1
+    )[1]
+
+
+def stacked_logs(
+    epoch: Callable[[tf.Tensor], Logs], count: tf.Tensor, like: Logs, room: tf.Tensor | int
+) -> Logs:
+    """Run `epoch` for each number below `count`, and stack its logs in arrays of `room` rows."""
+
+    def record(index: tf.Tensor, history: Logs) -> tuple[tf.Tensor, Logs]:
+        logs = epoch(index)
+        return index + 1, {name: history[name].write(index, logs[name]) for name in like}
+
+    empty = {
+        name: tf.TensorArray(log.dtype, room, element_shape=log.shape) for name, log in like.items()
+    }
+    _, history = tf.while_loop(lambda i, _: i < count, record, (0, empty), parallel_iterations=1)
+    return {name: logs.stack() for name, logs in history.items()}

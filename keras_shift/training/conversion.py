@@ -1,6 +1,6 @@
 """Turning what users pass as inputs, labels and weights into NumPy arrays, as Keras would."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -9,11 +9,7 @@ import scipy.sparse
 import tensorflow as tf
 
 from ..aliases import Batch, Tree
-
-
-def map_arrays(function: Callable[[Any], Any], structure: Tree) -> Tree:
-    """`keras.tree.map_structure` that leaves None alone."""
-    return keras.tree.map_structure(lambda v: None if v is None else function(v), structure)
+from ..compat.specs import map_arrays
 
 
 def is_composite(leaf: Any) -> bool:
@@ -37,6 +33,26 @@ def as_batch(element: Any) -> Batch:
 
     x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(element)
     return part(x), part(y), part(sample_weight)
+
+
+def converted_spec(spec: Tree, class_weight: Mapping[int, float] | None) -> Batch:
+    """What `as_batch` and then `weighted` make of a dataset's elements, which have `spec`."""
+
+    def converted(leaf: tf.TypeSpec) -> tf.TypeSpec:
+        is_float = isinstance(leaf, tf.TensorSpec) and leaf.dtype in (
+            tf.half,
+            tf.float32,
+            tf.double,
+        )
+        return tf.TensorSpec(leaf.shape, keras.config.floatx()) if is_float else leaf
+
+    x, y, sample_weight = (
+        map_arrays(converted, keras.tree.lists_to_tuples(part))
+        for part in keras.utils.unpack_x_y_sample_weight(spec)
+    )
+    if class_weight and isinstance(y, tf.TensorSpec):
+        sample_weight = tf.TensorSpec(y.shape[: max(y.shape.rank - 1, 1)], keras.config.floatx())
+    return x, y, sample_weight
 
 
 def _holds_arrays(value: Any) -> bool:

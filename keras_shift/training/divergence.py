@@ -4,7 +4,7 @@ import contextlib
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -13,18 +13,59 @@ from keras.callbacks import History
 
 from ..aliases import Batch, Tree
 from ..compat import replicas
+from ..compat.specs import map_arrays
+from ..compat.split_batch import gathered
 from ..compat.strategies import on_replicas
 from .checks import DivergenceError
-from .conversion import map_arrays
-from .fit_data import ArrayData, FitData, packed, spec_of
+from .fit_data import ArrayData, FitData, packed
 
 # Rises of the loss, as multiples of where it began. A first fragment has no earlier one to ruin,
 # and a deep network's first steps may well overshoot, so it is allowed more.
 _MOST_RISE, _MOST_FIRST_RISE, _MOST_PEAK = 10, 100, 1000
 _MOST_SWING = 3  # of an epoch's loss over an earlier one's
-_SLIGHT = 0.1  # of the loss of a guess
+_SLIGHT, _NEARLY = 0.1, 0.9  # of the loss of a guess
 _ROWS = 1024  # on which a suspicion is checked
 _LARGE_INPUT = 1e4
+
+
+class _Losses(NamedTuple):
+    """What is known of a suspicious `fit`.
+
+    Attributes:
+        before: The mean loss before it, on this fragment and the earlier ones.
+        after: That on this fragment after it.
+        harm: The rise that it caused on the earlier ones.
+        unit: About the loss of a guess.
+        epochs: Each epoch's logged loss.
+        is_guess: Whether the model does as well with the labels moved to other rows.
+    """
+
+    before: float
+    after: float
+    harm: float
+    unit: float
+    epochs: list[float]
+    is_guess: bool
+
+    def judge(self, most_rise: float) -> None:
+        """Raise or warn, if the losses call for it."""
+        usual, total, epochs = max(self.before, self.unit), self.after + self.harm, self.epochs
+        blew_up = max(epochs) > _MOST_PEAK * max(usual, min(epochs))
+        swung = any(np.array(epochs) > _MOST_SWING * np.minimum.accumulate(epochs))
+        ruined = self.harm > self.unit and (swung or total > self.before)
+        if not total <= most_rise * usual or (self.is_guess and (blew_up or ruined)):
+            raise DivergenceError(
+                f"Training diverged: the loss went from {self.before:.3g} to {total:.3g}, so the "
+                "model was put back as it was. Scale the inputs alike in every fragment, or lower "
+                "the learning rate."
+            )
+        if self.is_guess and self.harm > _SLIGHT * self.unit:
+            warnings.warn(
+                "The model ended no better than a guess on this fragment, and has lost much of "
+                "what the earlier ones taught. Check that its inputs are scaled, and its labels "
+                "numbered, as theirs were; if so, lower the learning rate.",
+                stacklevel=2,
+            )
 
 
 class DivergenceCheck:
@@ -32,7 +73,10 @@ class DivergenceCheck:
 
     def __init__(self, model: keras.Model, network: keras.Layer) -> None:
         self._model, self._network = model, network
-        self._functions: dict[Any, Callable[[Any], Any]] = {}
+        self._losses = {
+            training: on_replicas(model, partial(self._step, training=training))
+            for training in (False, True)
+        }
 
     def _step(self, batch: Tree, training: bool) -> tf.Tensor:
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(batch)
@@ -70,35 +114,18 @@ class DivergenceCheck:
             and max(epochs) <= _MOST_PEAK * unit
             and (harm <= _SLIGHT * unit or loss < self._loss(_mismatched(example), False) / 2)
         ):
-            return history
+            return history  # one batch shows that it is sound
 
         batches = [example]
         if isinstance(fragment, ArrayData) or fragment.ends:
-            batches = list(fragment.sample(batch_size, _ROWS, np.random.default_rng(0)))
+            batches = gathered(fragment.sample(batch_size, _ROWS, np.random.default_rng(0)))
         unit, after = max(unit, self._unit(batches)), self._mean_loss(batches)
         with self._at(start):
             before = abs(self._mean_loss(batches)) + earlier_loss()
-        usual = max(before, unit)
         # Weights that blew up can also end in a dead network, which ignores its inputs.
-        is_guess = after > max(
-            0.9 * self._mean_loss(list(map(_mismatched, batches))), _SLIGHT * unit
-        )
-        blew_up = max(epochs) > _MOST_PEAK * max(usual, min(epochs))
-        swung = any(np.array(epochs) > _MOST_SWING * np.minimum.accumulate(epochs))
-        ruined = harm > unit and (swung or after + harm > before)
-        if not after + harm <= most * usual or (is_guess and (blew_up or ruined)):
-            raise DivergenceError(
-                f"Training diverged: the loss went from {before:.3g} to {after + harm:.3g}, so the "
-                "model was put back as it was. Scale the inputs alike in every fragment, or lower "
-                "the learning rate."
-            )
-        if is_guess and harm > _SLIGHT * unit:
-            warnings.warn(
-                "The model ended no better than a guess on this fragment, and has lost much of "
-                "what the earlier ones taught. Check that its inputs are scaled, and its labels "
-                "numbered, as theirs were; if so, lower the learning rate.",
-                stacklevel=2,
-            )
+        guess = self._mean_loss(list(map(_mismatched, batches)))
+        is_guess = after > max(_NEARLY * guess, _SLIGHT * unit)
+        _Losses(before, after, harm, unit, epochs, is_guess).judge(most)
         return history
 
     def _unit(self, batches: list[Batch]) -> float:
@@ -116,13 +143,7 @@ class DivergenceCheck:
         return min(float(np.average(each, weights=rows)) for each in losses)
 
     def _loss(self, batch: Batch, training: bool) -> float:
-        tensors = map_arrays(lambda v: v if tf.is_tensor(v) else tf.constant(v), packed(batch))
-        is_dense = all(isinstance(leaf, tf.Tensor) for leaf in keras.tree.flatten(tensors))
-        spec = spec_of(tensors) if is_dense else None
-        if (key := (training, str(spec))) not in self._functions:
-            step = partial(self._step, training=training)
-            self._functions[key] = on_replicas(self._model, step, spec)
-        return float(self._functions[key](tensors))
+        return float(self._losses[training](packed(batch)))
 
     @contextlib.contextmanager
     def _at(self, values: list[np.ndarray]) -> Iterator[None]:

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
@@ -12,12 +12,13 @@ import tensorflow as tf
 
 from ..aliases import Batch, Tree
 from ..compat import replicas
-from .conversion import as_batch, as_tensor, is_composite, map_arrays, weighted
+from ..compat.shares import Shares, length_of, opened
+from ..compat.specs import map_arrays, spec_of
+from ..compat.split_batch import rows_of, taken
+from .conversion import as_batch, as_tensor, converted_spec, is_composite, weighted
 
-
-def spec_of(batch: Any) -> Any:
-    """The shapes and dtypes of `batch`, for any number of rows."""
-    return map_arrays(lambda leaf: tf.TensorSpec([None, *leaf.shape[1:]], leaf.dtype), batch)
+AnyBatch: TypeAlias = Any
+"""A `Batch`, or a `SplitBatch` whose parts are each one."""
 
 
 def packed(batch: Batch) -> tuple[Any, ...]:
@@ -35,6 +36,8 @@ class ArrayData:
     sample_weight: Tree
     class_weighted: bool = False
     """Whether `sample_weight` stands for class weights, which validation does not use."""
+    columns: tuple[str, ...] = ()
+    """The names of the inputs' columns, if they came as a DataFrame."""
 
     @property
     def arrays(self) -> Batch:
@@ -99,43 +102,49 @@ class StreamData:
     """Whether `steps_per_epoch` was given, so that a stream of unknown length may be endless."""
 
     @property
+    def source(self) -> Any:
+        """What the caller passed."""
+        return self.fit_arguments["x"]
+
+    @property
     def ends(self) -> bool:
         """Whether the stream is known to have an end."""
         return self.length not in (None, math.inf)
 
     def count_rows(self) -> None:
         """Read a dataset of unknown length once, if training is going to read it to its end."""
-        is_repeatable = not isinstance(self.fit_arguments["x"], Generator)
+        is_repeatable = not isinstance(self.source, Generator)
         if (
             self.rows is None
             and self.length is None
             and is_repeatable
             and not self.is_read_in_steps
         ):
-            for _ in self.batches(2**30):
+            for _ in self.batches():
                 pass
 
     def example(self, rows: int) -> Batch:
         """One of the stream's own batches, or at most `rows` rows of a larger table."""
-        first = self.first or next(self.batches(2**30))
-        return first if is_stream(self.fit_arguments["x"]) else replicas.cut(first, 0, rows)
+        first = self.first or next(self.batches())
+        return first if is_stream(self.source) else replicas.cut(first, 0, rows)
 
-    def batches(self, batch_size: int) -> Iterator[Batch]:
+    def batches(self, batch_size: int | None = None) -> Iterator[AnyBatch]:
         """The stream's own batches, cut further where they exceed `batch_size`."""
         total = 0
         for element in self.read():
             batch = as_batch(element)
             batch = weighted(batch, self.fit_arguments["class_weight"])
-            rows = int(replicas.rows(batch))
+            rows = rows_of(batch)
             total += rows
             self.first = self.first or batch
-            for start in range(0, rows, batch_size):
-                yield replicas.cut(batch, start, start + batch_size)
+            size = batch_size or max(rows, 1)
+            for start in range(0, rows, size):
+                yield replicas.cut(batch, start, start + size)
         self.rows = total
 
     def sample(
         self, batch_size: int, most: int | None, rng: np.random.Generator
-    ) -> Iterator[Batch]:
+    ) -> Iterator[AnyBatch]:
         """Batches of all rows, or of `most`: random ones, or the first of an endless stream."""
         if self.length == math.inf and most is None:
             raise ValueError(
@@ -146,39 +155,72 @@ class StreamData:
             yield from self.batches(batch_size)
         elif self.length == math.inf:
             for batch in self.batches(batch_size):
-                yield replicas.cut(batch, 0, most)
-                if (most := most - int(replicas.rows(batch))) <= 0:
+                yield taken(batch, np.arange(min(most, rows_of(batch))))
+                if (most := most - rows_of(batch)) <= 0:
                     return
         else:
             yield from self._reservoir(batch_size, most, rng)
 
-    def _reservoir(self, batch_size: int, most: int, rng: np.random.Generator) -> Iterator[Batch]:
+    def _reservoir(
+        self, batch_size: int, most: int, rng: np.random.Generator
+    ) -> Iterator[AnyBatch]:
         """Give each row a random key and keep the lowest, so that one pass serves."""
-        kept: list[tuple[Batch, np.ndarray]] = []
+        kept: list[tuple[AnyBatch, np.ndarray]] = []
         for batch in self.batches(batch_size):
-            kept.append((batch, rng.random(int(replicas.rows(batch)))))
+            kept.append((batch, rng.random(rows_of(batch))))
             if sum(len(keys) for _, keys in kept) > 2 * most:
                 kept = _lowest(kept, most)
         return (batch for batch, _ in _lowest(kept, most))
+
+
+class ShardedData(StreamData):
+    """A distributed dataset. Each worker reads its own share, and `rows` counts them all.
+
+    Attributes:
+        shares: The batches, converted and with their class weights.
+        check: Applied to each batch as it is read. What it raises, all workers raise.
+    """
+
+    def __init__(self, source: Any, shares: Shares, class_weight: Mapping[int, float] | None):
+        self._source = source
+        self.check: Callable[[Batch, int], None] = lambda batch, first_row: None
+
+        def prepare(element: Tree, first_row: int) -> Batch:
+            batch = weighted(as_batch(element), class_weight)
+            self.check(batch, first_row)
+            return batch
+
+        spec = converted_spec(shares.spec, class_weight)
+        self.shares = shares.mapped(prepare, spec)
+        if (first := next(iter(self.shares), None)) is None:
+            raise ValueError(EMPTY)
+        steps = self.shares.mapped(lambda batch, _: packed(batch), packed(spec))
+        super().__init__({"x": steps.stand_in()}, self.shares.__iter__, spec, shares.length)
+        self.first = first.gathered()[0]
+
+    @property
+    def source(self) -> Any:
+        return self._source
+
+    def batches(self, batch_size: int | None = None) -> Iterator[AnyBatch]:
+        """The steps' own batches. To cut them further would leave some workers without rows."""
+        total = 0
+        for batch in self.read():
+            total += rows_of(batch)
+            yield batch
+        self.rows = total
 
 
 def _choice(rows: int, most: int | None, rng: np.random.Generator) -> np.ndarray | None:
     return None if most is None or most >= rows else np.sort(rng.random(rows).argsort()[:most])
 
 
-def _lowest(batches: list[tuple[Batch, np.ndarray]], most: int) -> list[tuple[Batch, np.ndarray]]:
+def _lowest(
+    batches: list[tuple[AnyBatch, np.ndarray]], most: int
+) -> list[tuple[AnyBatch, np.ndarray]]:
     limit = np.sort(np.concatenate([[0.0], *(keys for _, keys in batches)]))[: most + 1][-1]
     kept = [(batch, keys, np.flatnonzero(keys <= limit)) for batch, keys in batches]
-    return [(_taken(batch, rows), keys[rows]) for batch, keys, rows in kept if len(rows)]
-
-
-def _taken(batch: Batch, rows: np.ndarray) -> Batch:
-    def take(leaf: Any) -> Any:
-        if isinstance(leaf, tf.SparseTensor):
-            return tf.sparse.concat(0, [replicas.cut(leaf, row, row + 1) for row in rows])
-        return leaf[rows] if isinstance(leaf, np.ndarray) else tf.gather(leaf, rows)
-
-    return map_arrays(take, batch)
+    return [(taken(batch, rows), keys[rows]) for batch, keys, rows in kept if len(rows)]
 
 
 FitData = ArrayData | StreamData
@@ -217,7 +259,8 @@ def as_data(
         )
     if not any(sizes):
         raise ValueError(EMPTY)
-    return ArrayData(*weighted(batch, class_weight), class_weighted=bool(class_weight))
+    columns = tuple(map(str, getattr(x, "columns", ())))
+    return ArrayData(*weighted(batch, class_weight), bool(class_weight), columns)
 
 
 def unpack_data(item: Any, class_weight: Mapping[int, float] | None = None) -> FitData:
@@ -240,18 +283,17 @@ def is_stream(x: Any) -> bool:
 
 
 def _stream(arguments: dict[str, Any]) -> StreamData:
-    source = arguments["x"]
-    if isinstance(source, tf.data.Dataset | tf.distribute.DistributedDataset):
-        distributed = isinstance(source, tf.distribute.DistributedDataset)
-        cardinality = tf.data.UNKNOWN_CARDINALITY if distributed else int(source.cardinality())
-        if cardinality == 0:
-            raise ValueError(EMPTY)
-        special = {tf.data.INFINITE_CARDINALITY: math.inf, tf.data.UNKNOWN_CARDINALITY: None}
-        element = map_arrays(_replica_spec, source.element_spec)
+    source = opened(arguments["x"])
+    if isinstance(source, tf.data.Dataset | Shares):
+        element = source.spec if isinstance(source, Shares) else source.element_spec
         if any(leaf.shape.rank == 0 for leaf in keras.tree.flatten(element)):
             raise ValueError("The dataset yields single rows. Call `.batch(batch_size)` on it.")
+        if isinstance(source, Shares):
+            return ShardedData(arguments["x"], source, arguments["class_weight"])
+        if (length := length_of(source)) == 0:
+            raise ValueError(EMPTY)
         spec = keras.utils.unpack_x_y_sample_weight(element)
-        return StreamData(arguments, lambda: source, spec, special.get(cardinality, cardinality))
+        return StreamData({**arguments, "x": source}, lambda: source, spec, length)
 
     if isinstance(source, keras.utils.PyDataset):
         count = source.num_batches
@@ -270,8 +312,3 @@ def _stream(arguments: dict[str, Any]) -> StreamData:
     whole = (element for element in itertools.chain([peeked], source))
     batch = as_batch(peeked)
     return StreamData({**arguments, "x": whole}, lambda: whole, spec_of(batch), None, first=batch)
-
-
-def _replica_spec(spec: Any) -> Any:
-    """A distributed dataset has a spec per replica where an ordinary one has a single spec."""
-    return spec if hasattr(spec, "shape") else tf.nest.flatten(spec, expand_composites=True)[0]

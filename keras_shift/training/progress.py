@@ -48,3 +48,6 @@ class Bookmark:
     place: Any = None
     progress: Progress = field(default_factory=Progress)
     held: State = field(default_factory=dict)
+
+    def set(self, place: Any, progress: Progress, held: State) -> None:
+        self.place, self.progress, self.held = place, progress, held

@@ -7,8 +7,8 @@ from ..aliases import State
 from ..states import decoded, encoded
 from ..versions import unstamped
 from .backup import BackupFolder
+from .data_checksums import data_checksum, is_same_data, side_data
 from .fit_data import FitData
-from .identity import data_checksum, is_same_data, side_data
 from .learner import Learner, fingerprint
 from .progress import Progress
 from .settings import FitSettings

@@ -10,8 +10,9 @@ from keras.callbacks import History
 
 from ..arguments import check_count
 from .backup import BackupFolder
+from .data_checksums import data_checksum, is_same_data, passing_mark
 from .fit_data import FitData, StreamData, is_stream, unpack_data
-from .identity import data_checksum, is_same_data, passing_mark, settings_identity
+from .identity import settings_identity
 from .learner import Learner, fingerprint, learn, undone_on
 from .progress import Bookmark, Progress, kept_of
 from .resuming import Backup
@@ -146,7 +147,7 @@ class FragmentSequence:
             self._progress = self._backup.progress or self._progress
         elif self._bookmark.place is not None and self._bookmark.place == self._place():
             self._progress, self._rounds.held = self._bookmark.progress, self._bookmark.held
-        vars(self._bookmark).update(vars(Bookmark()))
+        self._bookmark.set(None, Progress(), {})
 
     def _skips(self, position: int, fragment: FitData) -> bool:
         """Whether the fragment was learned before. After a backup's last, take on its state."""
@@ -168,8 +169,7 @@ class FragmentSequence:
             yield
         except BaseException:
             if self._progress.finished:
-                mark = Bookmark(self._place(), self._progress, self._rounds.held)
-                vars(self._bookmark).update(vars(mark))
+                self._bookmark.set(self._place(), self._progress, self._rounds.held)
             raise
 
     def _place(self) -> Any:

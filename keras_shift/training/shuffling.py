@@ -9,9 +9,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ..compat.strategies import from_chief, has_several_workers
-from .conversion import map_arrays
+from ..compat.specs import map_arrays
+from ..compat.workers import from_chief, has_several_workers
 from .fit_data import ArrayData, packed
+from .settings import listed
 
 
 def epoch_orders(rows: int, rng: np.random.Generator | None) -> Iterator[np.ndarray]:
@@ -53,9 +54,8 @@ def shuffled_alike(
     batch_size = arguments.get("batch_size") or 32
     orders = epoch_orders(fragment.rows, np.random.default_rng(int(seed)))
     batches = OrderedBatches(fragment, batch_size, orders)
-    callbacks = arguments.get("callbacks") or ()
     return arguments | {
         **{"x": batches.dataset, "y": None, "sample_weight": None, "shuffle": False},
         "batch_size": batch_size,
-        "callbacks": [batches, *keras.tree.flatten(getattr(callbacks, "callbacks", callbacks))],
+        "callbacks": [batches, *listed(arguments.get("callbacks"))],
     }

@@ -11,13 +11,16 @@ import tensorflow as tf
 from keras.callbacks import History
 
 from ..aliases import Batch, Logs
-from ..compat import internals, replicas
+from ..compat import internals
+from ..compat.loss_terms import loss_terms
+from ..compat.specs import map_arrays
+from ..compat.split_batch import SplitBatch, rows_of
 from . import checks, compiled_loop
 from .checks import BadDataError, DivergenceError
-from .compiled_loop import CompiledLoop
-from .conversion import map_arrays
+from .compiled_loop import CompiledLoop, Epochs
 from .divergence import DivergenceCheck, advice_on_scale
-from .fit_data import EMPTY, ArrayData, FitData, packed
+from .fit_data import EMPTY, ArrayData, FitData, ShardedData, packed
+from .padded_loop import MOST_PADDING, PaddedLoop, can_pad
 from .settings import FitSettings
 from .shuffling import OrderedBatches, epoch_orders
 
@@ -32,6 +35,7 @@ class Trainer:
         network: The network that it wraps.
         fit: Keras's own `fit`, for this model.
         example: Data like that which is to come.
+        allows_padding: Whether the method that the model adds leaves padded rows out.
 
     Attributes:
         batch: The shapes and dtypes of a batch.
@@ -40,10 +44,15 @@ class Trainer:
     """
 
     def __init__(
-        self, model: Any, network: keras.Layer, fit: Callable[..., History], example: FitData
+        self,
+        model: Any,
+        network: keras.Layer,
+        fit: Callable[..., History],
+        example: FitData,
+        allows_padding: bool,
     ) -> None:
         self._model, self._network, self._fit = model, network, fit
-        self._loops: dict[Hashable, CompiledLoop] = {}
+        self._loops: dict[tuple[Hashable, type], CompiledLoop | PaddedLoop] = {}
         self.variant: Hashable = None
         self.batch = example.spec
         checks.check_steps(model, network)
@@ -57,6 +66,8 @@ class Trainer:
             checks.check_network(network, model.distribute_strategy)
             internals.build_for(model, symbolic)
         checks.check_optimizer(model)
+        terms = loss_terms(model, symbolic[1], self.outputs, None)
+        self._can_pad = allows_padding and can_pad(model, network, terms)
         self._made_for = self._configuration()
         self.divergence = DivergenceCheck(model, network)
 
@@ -70,28 +81,29 @@ class Trainer:
 
     def retrace(self) -> None:
         """Drop the compiled training code, after a change to something that is frozen in it."""
-        self._loops = {key: loop for key, loop in self._loops.items() if key == "test"}
+        self._loops = {key: loop for key, loop in self._loops.items() if key[0] == "test"}
 
     # Checking rows
 
     def check(self, fragment: FitData, most_batches: int = 0) -> None:
         """Refuse bad rows. Of a stream that may never end, read only `most_batches`."""
         if isinstance(fragment, ArrayData):
-            self._check_batch(fragment.arrays, 0)
+            self.check_batch(fragment.arrays, 0)
         elif not fragment.ends or fragment.rows is None:  # else it has been read before
             most = None if fragment.ends else most_batches
-            count = sum(1 for _ in self.checked(itertools.islice(fragment.batches(2**30), most)))
+            count = sum(1 for _ in self.checked(itertools.islice(fragment.batches(), most)))
             if fragment.ends and count == 0:
                 raise BadDataError(EMPTY)
 
     def checked(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         rows = 0
         for batch in batches:
-            self._check_batch(batch, rows)
-            rows += int(replicas.rows(batch))
+            if not isinstance(batch, SplitBatch):  # whose parts were checked as they were read
+                self.check_batch(batch, rows)
+            rows += rows_of(batch)
             yield batch
 
-    def _check_batch(self, batch: Batch, first_row: int) -> None:
+    def check_batch(self, batch: Batch, first_row: int) -> None:
         checks.check_words(self._network, batch, self._model.loss)
         checks.check_batch(self._model, batch, self.outputs, first_row)
 
@@ -104,7 +116,8 @@ class Trainer:
             yield
         except (DivergenceError, tf.errors.InvalidArgumentError) as error:
             steps = int(optimizer.iterations.numpy()) - first_step
-            self.check(fragment, most_batches=steps + self._model.steps_per_execution)
+            if not isinstance(fragment, ShardedData):  # the other workers may not have failed
+                self.check(fragment, most_batches=steps + self._model.steps_per_execution)
             if isinstance(error, DivergenceError) and (advice := advice_on_scale(fragment)):
                 raise DivergenceError(advice) from error
             raise
@@ -145,7 +158,7 @@ class Trainer:
         assert validation is not None
         batch_size = settings.validation_batch_size or settings.batch_size
         if isinstance(validation, ArrayData) and self._can_loop(validation):
-            run = self._loop("test", self._model.test_step).bind(validation, batch_size)
+            run = self._loop("test", self._model.test_step, validation, batch_size)
             return {k: v[0].tolist() for k, v in run(np.arange(validation.rows)[None]).items()}
         data = {k: v for k, v in validation.fit_arguments.items() if k != "class_weight"}
         steps = settings.others.get("validation_steps")
@@ -153,8 +166,18 @@ class Trainer:
             **data, batch_size=batch_size, steps=steps, verbose=0, return_dict=True
         )
 
-    def _loop(self, key: Hashable, step: Callable[[Any], Logs]) -> CompiledLoop:
-        return self._loops.setdefault(key, CompiledLoop(self._model, step))
+    def _loop(
+        self, name: Hashable, step: Callable[[Any], Logs], fragment: ArrayData, batch_size: int
+    ) -> Epochs:
+        pads = (
+            self._model.jit_compile
+            and self._can_pad
+            and -fragment.rows % batch_size <= MOST_PADDING
+        )
+        kind = PaddedLoop if pads else CompiledLoop
+        return self._loops.setdefault((name, kind), kind(self._model, step)).bind(
+            fragment, batch_size
+        )
 
     def _can_loop(self, fragment: FitData) -> bool:
         return (
@@ -175,9 +198,7 @@ class Trainer:
         history.on_train_begin()
         verbose = 1 if settings.verbose == "auto" else settings.verbose
         progress = keras.utils.Progbar(settings.epochs, verbose=verbose, unit_name="epoch")
-        run = self._loop(("train", self.variant), model.train_step).bind(
-            fragment, settings.batch_size
-        )
+        run = self._loop(("train", self.variant), model.train_step, fragment, settings.batch_size)
 
         most = 1 if verbose else max(1, _ROWS_PER_CALL // fragment.rows)
         done = 0

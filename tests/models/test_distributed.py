@@ -31,7 +31,7 @@ def cluster(tmp_path_factory, request):
     """The folder of a cluster that ran the chosen jobs, lost a worker, and was restarted."""
     folder = tmp_path_factory.mktemp("cluster")
     chosen = {item.name for item in request.session.items}
-    jobs = [job for job in JOBS if f"test_two_workers[{job}]" in chosen]
+    jobs = [job for job in JOBS if f"test_two_workers[{job}]" in chosen or job == "unequal_shares"]
     with two_workers(distributed_jobs.__file__, folder, "first", *jobs) as (_, second):
         assert second.wait(timeout=900) == -signal.SIGKILL
     with two_workers(distributed_jobs.__file__, folder, "again") as workers:
@@ -51,7 +51,7 @@ def assert_same(found, expected, atol=1e-4):
         np.testing.assert_allclose(found[name], expected[name], atol=atol, rtol=0, err_msg=name)
 
 
-@pytest.mark.parametrize("job", JOBS)
+@slow_but(*JOBS.keys() - {"unequal_shares", "rehearsal"})  # two workers and the scope have those
 def test_two_replicas(job, on_one_device, mirrored, tmp_path):
     assert_same(JOBS[job](mirrored, tmp_path), on_one_device(job))
 
@@ -63,10 +63,17 @@ def test_a_whole_program_inside_the_strategys_scope(job, on_one_device, mirrored
     assert_same(found, on_one_device(job))
 
 
-@slow_but("rehearsal", "each_row_once_in_a_shuffled_epoch")
+@slow_but("unequal_shares", "each_row_once_in_a_shuffled_epoch")
 def test_two_workers(job, on_one_device, cluster):
     for worker in range(2):
         assert_same(np.load(cluster / f"worker-{worker}" / f"{job}.npz"), on_one_device(job))
+
+
+def test_workers_with_unequal_shares_end_exactly_alike(cluster):
+    first, second = (np.load(cluster / f"worker-{i}" / "unequal_shares.npz") for i in range(2))
+    assert_same(first, second, atol=0)
+    assert first["rows"] == 87
+    np.testing.assert_array_equal(first["resumed"], first["weights"])
 
 
 @pytest.mark.gpu

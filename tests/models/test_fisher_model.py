@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import warnings
 import zipfile
 
 import keras
@@ -191,6 +192,30 @@ def test_set_weights_carries_the_fisher(trained):
     other.set_weights(trained.get_weights())
     move = np.linspace(-1, 1, 43)
     assert penalty_after(other, move) == penalty_after(trained, move) > 0
+
+
+def test_slips_that_would_spoil_the_memory_are_named(tmp_path):
+    model, frame = fisher_model(rehearsal="rows"), pd.DataFrame(X, columns=list("abcd"))
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        model.save(tmp_path / "start.keras")
+        model.consolidate(frame, Y)
+    with pytest.raises(ValueError, match="'d' where earlier data had 'c'"):
+        model.consolidate(frame[list("abdc")], Y)
+    with pytest.warns(UserWarning, match="count twice"):
+        model.consolidate(frame, Y)
+    with pytest.raises(ValueError, match="`decay` must be"):
+        model.decay = 5
+
+    model.save_weights(tmp_path / "rows.weights.h5")
+    other = ks.FisherModel(mlp(), rehearsal="moments")
+    other.build((None, 4))
+    other.set_weights(model.get_weights())
+    other.compile("adam", SPARSE)
+    with pytest.warns(UserWarning, match="nothing of theirs to rehearse"):
+        other.fit(X, Y, epochs=0, verbose=0)
+    with pytest.warns(UserWarning, match="The file holds rows"):
+        other.load_weights(tmp_path / "rows.weights.h5")
+    assert (other.contents().rows, other.contents().rehearsal) == (100, None)
 
 
 def test_a_lora_model_resumes_from_a_file_as_if_unbroken(tmp_path):

@@ -230,6 +230,32 @@ def test_a_pydataset_that_shuffles_and_drops_rows_is_known_again(fresh, tmp_path
         assert model.contents().fragments == 1
 
 
+def test_one_pydataset_that_is_pointed_at_each_site_in_turn_skips_none(fresh):
+    class Site(keras.utils.PyDataset):
+        def __len__(self):
+            return 1
+
+        def __getitem__(self, index):
+            return table(8, self.number)
+
+    def sites(*numbers):
+        for site.number in numbers:
+            if site.number is None:
+                raise KeyboardInterrupt
+            yield site
+
+    model, site = fresh(), Site()
+    with pytest.raises(KeyboardInterrupt):
+        model.fit_fragments(sites(1, None), verbose=0)
+    model.fit_fragments(sites(2), verbose=0)
+    assert model.contents().fragments == 2
+
+
+def test_a_mistyped_argument_is_named_with_a_backup_too(fresh, tmp_path):
+    with pytest.raises(TypeError, match="epoch"):
+        fresh().fit_fragments(FRAGMENTS, epoch=3, backup_dir=tmp_path, verbose=0)
+
+
 def test_datasets_count_once_after_ctrl_c_with_no_backup(fresh):
     def datasets(count):
         for fragment in FRAGMENTS[:count]:

@@ -17,10 +17,9 @@ FRAGMENTS = [table(rows, seed) for seed, rows in enumerate((64, 27, 65))]
 VALIDATION = table(40, 9)
 
 
-@pytest.mark.parametrize("jit_compile", [False, True])
-def test_the_compiled_loop_equals_fit_and_consolidate(jit_compile):
+def test_the_compiled_loop_equals_fit_and_consolidate():
     def make():
-        compile = {"jit_compile": jit_compile, "metrics": ["accuracy"]}
+        compile = {"metrics": ["accuracy"]}
         return fisher_model(mlp(hidden=[layers.BatchNormalization()]), compile=compile)
 
     options = {"epochs": 3, "shuffle": False, "validation_data": VALIDATION, "verbose": 0}

@@ -6,7 +6,8 @@ from functools import reduce
 from typing import TypeVar
 
 from ...compat.copying import Copier
-from ...compat.strategies import from_chief, on_one_device, scope_of
+from ...compat.strategies import on_one_device, scope_of
+from ...compat.workers import from_chief
 from ...fisher.weights import Weights
 from ..fisher_model import FisherModel
 from ..memory import Memory
