@@ -45,18 +45,20 @@ def predict_by_group(
     each must have about the training data's mix.
 
     Args:
-        model: As for `calibrate`.
+        model: A built Keras model with BatchNormalization, or AdaptiveNormalization that averages
+            over the batch.
         x: An array, or a list or dict of arrays for a model with several inputs.
         groups: For each row, its subject, device or condition: numbers, strings or dates.
         prior_size: Blend in the training statistics, counted as this many examples, so that a tiny
             group leans on them. The default is 64, or 0 with a `reference`, which tells from each
             group how far to trust it.
         batch_size: The rows predicted at a time, in a group too large for `memory_limit`.
-        reference: The model's `class_statistics`.
+        reference: What `class_statistics` returned for this model and its training data.
         correct_outputs: Also favour the classes that each group seems to hold. It needs a
             `reference`.
-        memory_limit: As for `calibrate`.
-        seed: As for `calibrate`.
+        memory_limit: About how many bytes a group's features may take; 1 GiB by default. A larger
+            group's statistics come from a subsample.
+        seed: Fixes that subsample.
 
     Returns:
         What `model.predict(x)` returns, with the rows in the order of `x`.

@@ -33,6 +33,8 @@ def calibrate(
 ) -> keras.Model:
     """Returns a copy of `model` whose normalization statistics are those of the sample `x`.
 
+    Use it when a trained model meets a new subject, sensor or camera. It needs no labels.
+
     The statistics cover the whole sample, so they depend on neither the order of the rows nor the
     batch size. They are then fixed: the copy predicts any batch as fast as `model` does, and if
     `model` has only Keras's layers, so has the copy. `model` is left as it is, and dropout is off.
@@ -56,15 +58,15 @@ def calibrate(
         prior_size: Blend in the training statistics, counted as this many examples. Try 16 to 64 if
             `x` has only tens of rows and there is no `reference`.
         batch_size: The rows read at a time, and the rows in one step of Tent.
-        reference: The model's `class_statistics`.
+        reference: What `class_statistics` returned for this model and its training data.
         correct_outputs: Also favour the classes that `x` seems to hold, through the bias of the
             last layer. Use it if later rows will have the same mix. It needs a `reference`.
         tent_epochs: Above 0, also tune the scales and offsets of batch, layer and group
             normalization for this many shuffled passes, to minimise the entropy of the predicted
             classes (Tent, Wang et al. 2021). The result then depends on order and batch size.
-        tent_learning_rate: Adam's, for Tent.
+        tent_learning_rate: The learning rate of Adam in those passes.
         memory_limit: About how many bytes the features may take. The default is 1 GiB.
-        seed: Of the subsample, and of Tent's shuffling.
+        seed: Fixes the subsample, and Tent's shuffling.
 
     Example:
         >>> model = keras.Sequential([keras.Input((1,)), keras.layers.BatchNormalization()])

@@ -78,10 +78,11 @@ def check_adaptation(
     passes for a change of mix.
 
     Args:
-        model: A trained classifier with batch statistics. It is left as it is.
-        x: Unlabelled inputs from one condition, in any form that `calibrate` takes.
-        reference: The model's `class_statistics`.
-        seed: As for `calibrate`.
+        model: A trained classifier with BatchNormalization layers. It is left as it is.
+        x: Unlabelled inputs from one condition: an array, a list or dict of arrays, or a finite
+            dataset or generator of batches.
+        reference: What `class_statistics` returned for this model and its training data.
+        seed: Fixes the subsample that stands for a large `x`.
 
     Example:
         >>> model = keras.Sequential([keras.Input((2,)), keras.layers.BatchNormalization()])

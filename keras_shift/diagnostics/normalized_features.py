@@ -56,9 +56,10 @@ def feature_statistics(
         adaptive: If true, batch statistics are estimated on a random half of each group, and the
             other half is measured. If false, all rows are measured under the training statistics.
             By default, true if the model has adaptive batch statistics.
-        prior_size: As for `calibrate`. By default that of the model's adaptive layers, or 0.
+        prior_size: When adapting, blend in the training statistics, counted as this many examples.
+            By default that of the model's adaptive layers, or 0.
         batch_size: The rows measured at a time. It does not affect the result.
-        seed: Of the split into halves.
+        seed: Fixes the split into halves.
 
     Example:
         >>> model = keras.Sequential([keras.Input((1,)), keras.layers.BatchNormalization()])

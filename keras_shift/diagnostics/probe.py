@@ -62,7 +62,8 @@ def probe_invariance(
         groups: For each row, its subject or condition: at least two, with 5 rows or more each.
         adaptive: Whether each group is normalized by its own batch statistics, or by those from
             training. By default, true if the model has adaptive batch statistics.
-        prior_size: As for `calibrate`. By default that of the model's adaptive layers, or 0.
+        prior_size: When adapting, blend in the training statistics, counted as this many examples.
+            By default that of the model's adaptive layers, or 0.
         layer: The name of the layer whose outputs are probed. By default, the features are the
             inputs of the last Dense or convolution layer.
         raw: Whether to decode the raw signal too. It is the same for every model.
@@ -73,7 +74,7 @@ def probe_invariance(
             `keras_shift.networks`, for vectors, sequences and images.
         epochs: The most that a decoder trains for.
         batch_size: The rows whose features are computed at a time.
-        seed: Of the split, the shuffling, and the default decoders' first weights.
+        seed: Fixes the split, the shuffling, and the default decoders' first weights.
 
     Example:
         >>> model = ks.networks.mlp(4, 2, hidden=(8,), normalization="batch")

@@ -40,7 +40,7 @@ class AdaptiveNormalization(keras.layers.Layer):
         prior_size: At inference, blend in the moving statistics, counted as this many examples.
         axis: The channel axis.
         epsilon: Added to the variance.
-        momentum: Of the moving averages.
+        momentum: The share of the moving averages that each training step keeps.
         center: Whether to learn the offset `beta`.
         scale: Whether to learn the factor `gamma`.
         beta_initializer, gamma_initializer, beta_regularizer, gamma_regularizer, beta_constraint,

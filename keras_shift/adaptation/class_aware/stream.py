@@ -83,12 +83,12 @@ class StreamAdapter:
     predicting does, or far fewer in a steady condition. `model` is copied, and left as it is.
 
     Args:
-        model: A trained classifier with batch statistics.
-        reference: Its `class_statistics`.
+        model: A trained classifier with BatchNormalization layers.
+        reference: What `class_statistics` returned for this model and its training data.
         memory: The most rows to remember.
         correct_outputs: Also favour the classes that the latest rows seem to hold. It helps where
             a class lasts for many rows, and costs accuracy on shuffled rows.
-        seed: Of the choice of rows to remember.
+        seed: Fixes the choice of rows to remember.
 
     Example:
         >>> model = keras.Sequential([keras.Input((2,)), keras.layers.BatchNormalization()])

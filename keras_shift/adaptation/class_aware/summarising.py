@@ -39,7 +39,7 @@ def class_statistics(
     forward pass, and `model` is left as it is.
 
     Args:
-        model: A trained classifier with batch statistics and one output: logits or probabilities,
+        model: A trained classifier with BatchNormalization and one output: logits or probabilities,
             for each row or for each time step or pixel. A single unit is the odds of class 1.
         x: Training inputs: an array, a list or dict of arrays, or a finite dataset or generator of
             `(x, y)` or `(x, y, sample_weight)` batches. A few hundred rows of each class are
@@ -48,7 +48,7 @@ def class_statistics(
             it then counts as the class that the model predicts.
         sample_weight: 0 also marks a row or step as unlabelled. Other values are all alike.
         batch_size: The rows of arrays that are read at a time.
-        seed: Of the subsample that shows how rows vary within a class.
+        seed: Fixes the subsample that shows how rows vary within a class.
 
     Example:
         >>> model = keras.Sequential([keras.Input((2,)), keras.layers.BatchNormalization()])

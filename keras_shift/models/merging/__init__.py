@@ -21,6 +21,8 @@ Model = TypeVar("Model", bound=FisherModel)
 def merge(models: Iterable[Model], base: Model | None = None, verbose: int | str = "auto") -> Model:
     """A new compiled `FisherModel` that knows what each of `models` learned.
 
+    Use it when sites train copies of one `FisherModel` at the same time, each on its own data.
+
     It first finds the weights that all the sites' penalties agree on best. Where the sites kept
     moments or rows, it then trains on those. It needs no other data, changes none of its arguments,
     and does not depend on their order. The result can be trained further, or merged again.
