@@ -1,6 +1,7 @@
-"""Importing the library without TensorFlow's start-up noise."""
+"""Importing the library quickly, and without TensorFlow's start-up noise."""
 
 import contextlib
+import gc
 import logging
 import os
 import sys
@@ -12,10 +13,23 @@ from .errors import users_input
 def import_library() -> None:
     """Import `keras_shift`, quietly unless the user has set `TF_CPP_MIN_LOG_LEVEL` lower."""
     quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
-    with _stderr_discarded() if quiet else contextlib.nullcontext(), users_input():
-        import keras_shift  # noqa: F401
+    if "keras_shift" not in sys.modules:
+        silence = _stderr_discarded() if quiet else contextlib.nullcontext()
+        with silence, _kept_for_good(), users_input():
+            import keras_shift  # noqa: F401
     if quiet:
         logging.getLogger("tensorflow").setLevel(logging.ERROR)
+
+
+@contextlib.contextmanager
+def _kept_for_good() -> Iterator[None]:
+    """Spare the garbage collector its searches through the objects that the block makes."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextlib.contextmanager

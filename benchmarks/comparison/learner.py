@@ -6,6 +6,7 @@ model: it takes the one that earlier runs used, and resets it.
 
 import functools
 import math
+import random
 import warnings
 from typing import Any
 
@@ -22,7 +23,7 @@ from .settings import Recipe
 from .task import Task
 
 _PREDICTION_BATCH = 512
-_STEPS_THAT_REPAY_XLA = 1000  # in each of a comparison's runs, for each time that it compiles
+_STEPS_THAT_REPAY_XLA = 1000  # in each of a comparison's runs
 
 
 class Learner:
@@ -108,7 +109,12 @@ class Learner:
 
     def _initial_weights(self) -> list[np.ndarray]:
         if self._initial is None or self._initial[0] != self.seed:
-            keras.utils.set_random_seed(self.seed)
+            if networks.is_users(self.recipe.network):
+                keras.utils.set_random_seed(self.seed)
+            else:
+                # Keras's initializers need no more, and seeding TensorFlow would empty its cache
+                # of kernels, so that each run would prepare every function again.
+                random.seed(self.seed)
             fresh = build_network(self.recipe, self._shape, self._classes)
             self._initial = self.seed, fresh.get_weights()
         return self._initial[1]
@@ -132,7 +138,7 @@ def build_network(recipe: Recipe, shape: tuple[int, ...], classes: int) -> keras
 
 
 def wants_xla(recipe: Recipe, sizes: list[int], hardware: Hardware) -> bool | str:
-    """On one CPU, XLA slows convolutions down, and compiles anew for each size of a fragment.
+    """On one CPU, XLA slows convolutions down, and a short run does not repay compiling.
 
     Elsewhere Keras decides by the device, and turns it off under a strategy that cannot take it.
     """
@@ -140,4 +146,4 @@ def wants_xla(recipe: Recipe, sizes: list[int], hardware: Hardware) -> bool | st
         return "auto"
     steps = recipe.epochs * sum(math.ceil(size / recipe.batch_size) for size in sizes)
     is_dense = networks.hidden_widths(recipe.network) is not None
-    return is_dense and steps >= _STEPS_THAT_REPAY_XLA * len(set(sizes))
+    return is_dense and steps >= _STEPS_THAT_REPAY_XLA

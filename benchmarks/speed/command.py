@@ -8,13 +8,17 @@ from collections.abc import Iterator
 
 import keras_shift as ks
 
+from ..comparison.settings import Settings
+from ..comparison.task import prepare
+from ..datasets import Source
 from ..memory import apart, peak_megabytes
 from .table import Row
-from .timing import timed
+from .timing import compared, timed
 from .workloads import compiled
 
 _RUNNER = __name__.partition(".")[0]
 _FRAGMENTS, _SEEDS, _EPOCHS, _METHODS = 5, 20, 100, ("sequential", "c3")
+_MOST_ROUNDS = 3  # each starts a process, and takes tens of seconds
 _COMPARE = (
     f"compare pima --fragments {_FRAGMENTS} --seeds {_SEEDS} --epochs {_EPOCHS} "
     f"--methods {','.join(_METHODS)}"
@@ -23,24 +27,24 @@ _COMPARE = (
 
 def compare(rows: int, repeats: int) -> Iterator[Row]:
     """The baseline is one seed's fits, each round, times the number of seeds and methods."""
-    parts = [
-        each.split(0.13)[0] for each in ks.data.fragment(ks.data.load("pima"), count=_FRAGMENTS)
-    ]
-    scale = ks.data.Scaler().fit(parts[0].x).transform
-    fragments = [(scale(x), y) for x, y in parts]
+    dataset = ks.data.load("pima")
+    settings = Settings.suiting(Source.of(dataset), fragments=_FRAGMENTS)
+    fragments = prepare(dataset, settings, 0).training.fragments
 
     def stock_fits() -> None:
-        network = compiled(ks.networks.mlp(fragments[0][0].shape[1:], 2))
+        network = compiled(ks.networks.mlp(dataset.x.shape[1:], 2))
         for x, y in fragments:
-            network.fit(x, y, 32, _EPOCHS, verbose=0)
+            network.fit(x, y, settings.batch_size, _EPOCHS, verbose=0)
 
-    rounds = [(timed(_command, _COMPARE), timed(stock_fits)) for _ in range(min(repeats, 3))]
-    ours, sample = map(statistics.median, zip(*rounds, strict=True))
-    yield Row(_COMPARE, ours, sample * _SEEDS * len(_METHODS), target="at most 0.033×")
+    ours, stock = [], []
+    for _ in range(min(repeats, _MOST_ROUNDS)):
+        ours.append(timed(_command, _COMPARE))
+        stock.append(timed(stock_fits) * _SEEDS * len(_METHODS))
+    yield compared(_COMPARE, ours, stock, most=0.0167)  # 60 times as fast
 
 
 def demo(rows: int, repeats: int) -> Iterator[Row]:
-    seconds = [timed(_command, "compare") for _ in range(min(repeats, 3))]
+    seconds = [timed(_command, "compare") for _ in range(min(repeats, _MOST_ROUNDS))]
     yield Row("compare, the demo", statistics.median(seconds), target="under 60 s")
 
 
@@ -55,7 +59,8 @@ def more_runs(rows: int, repeats: int) -> Iterator[Row]:
 
 
 def _peak_of_runs(count: int) -> float:
-    _command(f"compare pima --methods sequential,c3 --epochs 10 --seeds {count // 2}")
+    seeds = count // 4  # each has a run for the two methods, and for the two references
+    _command(f"compare pima --methods sequential,c3 --epochs 10 --seeds {seeds}")
     return peak_megabytes(of_children=True)
 
 

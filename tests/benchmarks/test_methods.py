@@ -142,7 +142,8 @@ def test_xla_is_chosen_by_network_and_device():
     cpu, gpu = (Hardware("single", None, (f"/device:{kind}:0",)) for kind in ("CPU", "GPU"))
     dense, lenet = (Recipe(name, False, 100, 32, 1e-3, "float32") for name in ("100-100", "lenet"))
     assert wants_xla(dense, [100] * 5, cpu) is True
-    assert wants_xla(dense, [100, 101, 102, 103, 104], cpu) is False
+    assert wants_xla(dense, [100, 101, 102, 103, 104], cpu) is True
+    assert wants_xla(dense, [30] * 5, cpu) is False
     assert wants_xla(lenet, [100] * 5, cpu) is False
     assert wants_xla(lenet, [100] * 5, gpu) == "auto"
 
