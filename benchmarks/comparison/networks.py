@@ -147,6 +147,8 @@ def _fitted(model: "keras.Model", name: str, shape: Shape, outputs: int) -> "ker
     """The user's network, built, and without a last softmax or sigmoid: the loss applies it."""
     import keras
 
+    from keras_shift.compat.copying import Copier
+
     probe = np.random.default_rng(0).normal(size=(8, *shape)).astype(np.float32)
     try:
         found = keras.tree.map_structure(lambda each: tuple(each.shape[1:]), model(probe))
@@ -162,6 +164,8 @@ def _fitted(model: "keras.Model", name: str, shape: Shape, outputs: int) -> "ker
         )
     if not model.trainable_weights:
         raise ValueError(f"--network: {name} has no trainable weights. Unfreeze a layer.")
+    # A function may build on layers that it keeps, which one run must not train for the next.
+    model = model if is_file(name) else Copier()(model)
     if outputs == 1:
         return model
     last = model

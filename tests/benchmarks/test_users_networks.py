@@ -66,6 +66,20 @@ def test_a_function_is_told_the_shapes(module):
     assert networks.checksum(f"{module}:wide") != before
 
 
+def test_layers_that_a_function_keeps_are_not_trained():
+    Path("kept_nets.py").write_text(
+        "import keras\n"
+        "BASE = keras.layers.Dense(2, 'softmax')\n"
+        "def build(): return keras.Sequential([BASE])\n"
+    )
+    sys.path_importer_cache.clear()
+    first = networks.build("kept_nets:build", (3,), 2)
+    before = np.asarray(first(X))
+    first.set_weights([weight + 1 for weight in first.get_weights()])
+    np.testing.assert_array_equal(networks.build("kept_nets:build", (3,), 2)(X), before)
+    assert sys.modules.pop("kept_nets").BASE.activation is keras.activations.softmax
+
+
 @pytest.mark.parametrize(
     ("name", "shape", "outputs", "message"),
     [
