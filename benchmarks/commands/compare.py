@@ -7,6 +7,7 @@ DIR/report.html and DIR/results.csv are then rebuilt from all of the folder's re
 import argparse
 import json
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -14,12 +15,14 @@ from .. import terminal
 from ..comparison import networks
 from ..comparison.methods import DEFAULT_METHODS, METHODS, check_methods
 from ..comparison.metrics import METRICS
-from ..comparison.settings import Scaling, Settings
+from ..comparison.settings import MOST_FRAGMENTS, Scaling, Settings
 from ..errors import users_input
 from ..records import Record
 from . import options
 
 DEMO = "wdbc"
+_SEEDS, _FEWER_SEEDS, _MANY_FRAGMENTS = 5, 3, 30
+_FORMAT = ("delimiter", "decimal", "encoding", "header", "sheet")  # a coding holds the other flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,12 +46,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--methods",
         type=options.checked(_methods),
-        default=DEFAULT_METHODS,
         metavar="a,b",
         help=f"names from the list below, or all (default: {','.join(DEFAULT_METHODS)})",
     )
     whole: dict[str, Any] = {"type": options.at_least(1), "metavar": "N"}
-    group.add_argument("--seeds", default=5, help="repeats of each method (default: 5)", **whole)
+    group.add_argument("--seeds", help=f"repeats of each method (default: {_SEEDS})", **whole)
     group.add_argument("--epochs", help="passes over each fragment (default: by size)", **whole)
     group.add_argument("--batch-size", help="(default: 32, or 64 for images)", **whole)
     group.add_argument(
@@ -86,7 +88,6 @@ def run(arguments: argparse.Namespace) -> int:
     from .session import run_and_report, show_report
 
     hardware = Hardware.find(arguments.strategy)
-    variants = runs.as_defined(arguments.methods)
     keys = ("network", "epochs", "batch_size", "learning_rate", "scaling", "metric")
     chosen = {key: getattr(arguments, key) for key in keys}
     jobs: list[Job] = []
@@ -97,22 +98,41 @@ def run(arguments: argparse.Namespace) -> int:
             )
         if not arguments.scaling:
             settings = runs.with_scaling(source, settings)
-        jobs += runs.jobs("fragments", source, [settings], variants, arguments.seeds)
-        origin = _origin(name, arguments, settings)
-        jobs += references.jobs(source, settings, arguments.seeds, origin)
+        methods, seeds = _methods_and_seeds(arguments, settings.fragments)
+        jobs += runs.jobs("fragments", source, [settings], runs.as_defined(methods), seeds)
+        jobs += references.jobs(source, settings, seeds, _origin(name, arguments, settings))
         jobs.append(shift.job(source, settings))
     show = _show_json if arguments.json else show_report
-    return run_and_report(jobs, Folder(arguments.out), hardware, show=show)
+    status = run_and_report(jobs, Folder(arguments.out), hardware, show=show)
+    if hardware.is_chief and not (arguments.data or arguments.json):
+        terminal.say("Now try your own data: keras-shift compare FILE --target COLUMN --by COLUMN")
+    return status
+
+
+def _methods_and_seeds(arguments: argparse.Namespace, fragments: int) -> tuple[Sequence[str], int]:
+    """Each fragment takes some time however small it is, and `merge` holds a model for each."""
+    if not _MANY_FRAGMENTS < fragments <= MOST_FRAGMENTS:
+        return arguments.methods or DEFAULT_METHODS, arguments.seeds or _SEEDS
+    if not (arguments.methods and arguments.seeds):
+        terminal.note(
+            f"With {fragments:,} fragments, the defaults are {_FEWER_SEEDS} seeds and no merge, to "
+            "save time. --seeds and --methods change that."
+        )
+    methods = [name for name in DEFAULT_METHODS if name != "merge"]
+    return arguments.methods or methods, arguments.seeds or _FEWER_SEEDS
 
 
 def _origin(name: str, arguments: argparse.Namespace, settings: Settings) -> dict[str, Any]:
     """The words with which `train` reads the same data, and trains the same network."""
     reading = options.reading(arguments)
+    form = {key: value for key, value in reading.items() if key in _FORMAT}
+    network = {"network": settings.network, "mixed_precision": arguments.mixed_precision}
     return {
         "data": name,
         "by": reading.pop("by", None),
         "reading": options.as_flags(reading),
-        "network": ["--network", settings.network],
+        "format": options.as_flags(form),
+        "network": options.as_flags(network),
         "training": options.as_flags(
             {
                 "epochs": settings.epochs,

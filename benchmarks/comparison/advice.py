@@ -1,6 +1,5 @@
 """The recommendation in words: what to use, what it costs and reveals, and what to beware of."""
 
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ from ..report.blocks import Code, Paragraph
 from ..statistics import LEVEL
 from ..text import counted, listed
 from . import networks
+from .commands import instructions
 from .gains import FEWEST_SEEDS, Gain
 from .methods import CEILING, CONTROL, METHODS
 from .outcomes import Comparison
@@ -41,39 +41,31 @@ class Advice:
         return [Paragraph(text, verdict=True) for text in texts]
 
     def details(self) -> list[Paragraph | Code]:
-        texts = [*self._price(), *self._boosting(), *self._adapting(), *self._cautions()]
-        commands = self.commands()
-        return [*map(Paragraph, texts), *([Code(commands)] if commands else [])]
+        texts = [*self._other_methods(), *self._boosting(), *self._adapting(), *self._cautions()]
+        blocks = [*map(Paragraph, [*texts, *self._price()]), *self._instructions(self.verdict)]
+        upcoming = self.on_next
+        differs = upcoming and upcoming.method != self.verdict.method
+        if upcoming and differs and (upcoming.winners or self._misleading(upcoming)):
+            blocks += self._instructions(upcoming, "next.keras")
+        return blocks
 
     def commands(self) -> list[str]:
         """What trains a model in the recommended way, if `train` can."""
-        origin, method = self.comparison.constant.get("origin"), METHODS.get(self.verdict.method)
-        if not (origin and method and self._is_tested(self.verdict)) or method.flags is None:
+        blocks = self._instructions(self.verdict)
+        return [line for each in blocks if isinstance(each, Code) for line in each.lines]
+
+    def _instructions(self, verdict: Verdict, model: str = "model.keras") -> list[Paragraph | Code]:
+        if not self._is_tested(verdict):
             return []
-        data, reading, training = origin["data"], origin["reading"], origin["training"]
-        flags, model = list(method.flags), "model.keras"
-        if not method.in_turn:
-            lines = [
-                ["init", "SITE", *reading, *origin["network"], "--out", "start.keras"],
-                [
-                    "train",
-                    "SITE",
-                    "--from",
-                    "start.keras",
-                    *training,
-                    *flags,
-                    "--out",
-                    "SITE.keras",
-                ],
-                ["merge", "SITE.keras", "...", "--out", model],
-            ]
-        else:
-            first = [*reading, *origin["network"], *training, *flags, "--out", model]
-            lines = [["train", data, "--by", origin["by"], *first]]
-            if self.comparison.run.settings["split"] != "column" or not origin["by"]:
-                later = ["--from", model, *training, "--out", model]
-                lines = [["train", "FIRST_PART", *first], ["train", "NEXT_PART", *later]]
-        return [shlex.join(["keras-shift", *words]) for words in lines]
+        return list(instructions(self.comparison, verdict.method, model))
+
+    def _misleading(self, on_next: Verdict) -> str | None:
+        """A method that remembers, and so does clearly worse: the recommended or the main one."""
+        for method in (self.verdict.method, on_next.main):
+            gain = on_next.gains.get(method or "")
+            if gain and _is_loss(gain, on_next):
+                return method
+        return None
 
     @staticmethod
     def _is_tested(verdict: Verdict) -> bool:
@@ -110,17 +102,21 @@ class Advice:
         if verdict.winners:
             gain = verdict.gains[verdict.method]
             return f"Use {verdict.method}: on all fragments it {self._change(gain)} over {CONTROL}."
+        largest = verdict.gains[best]
+        if largest.interval[0] > 0 and largest.mean >= verdict.worthwhile:
+            return (
+                f"{best} may well be the one to use: on all fragments it {self._change(largest)} "
+                f"over {CONTROL}. But the best of several methods can be ahead by luck, so "
+                f"{CONTROL} stands until more --seeds confirm it."
+            )
         text = f"Use {CONTROL}: on all fragments no method clearly beats it"
         pooling = comparison.gain(CEILING, CONTROL)
-        largest = verdict.gains[best]
         if pooling and max(pooling.interval[1], largest.interval[1]) < _LITTLE * verdict.worthwhile:
             even = "even pooling the data" if pooling.mean >= 0 else "pooling the data"
             return f"{text}, and there is little to gain: {even} {self._change(pooling)}."
         text += f". The best, {best}, {self._change(largest)}"
         if largest.mean < verdict.worthwhile:
             return f"{text}."
-        if largest.interval[0] > 0:
-            return f"{text}. It was not the main comparison, so it needs more --seeds to be sure."
         return f"{text}. More rows or --seeds would narrow that."
 
     def _on_the_next_fragment(self, verdict: Verdict) -> str:
@@ -129,15 +125,16 @@ class Advice:
             change = self._change(verdict.gains[verdict.method])
             misleads = ". Old data misleads here" if verdict.method == "isolated" else ""
             return f"{start}: it {change} before it has trained on it{misleads}."
-        gain = verdict.gains[str(verdict.main)]
-        if gain.interval[1] < 0 and -gain.mean >= verdict.worthwhile:
-            return f"{start}. Old data misleads here: {verdict.main} {self._change(gain)}."
+        if misled := self._misleading(verdict):
+            change = self._change(verdict.gains[misled])
+            return f"{start}. Old data misleads here: {misled} {change}."
         if self.verdict.winners and (own := verdict.gains.get(self.verdict.method)):
             return (
                 "For the next fragment, be it a later period or a new site, no method clearly "
                 f"beats {CONTROL}: there {self.verdict.method} {self._change(own)}."
             )
-        return f"{start} too: {verdict.main} {self._change(gain)}."
+        too = " too" * (verdict.method == self.verdict.method)
+        return f"{start}{too}: {verdict.main} {self._change(verdict.gains[str(verdict.main)])}."
 
     def _no_better_than_one_answer(self) -> Iterator[str]:
         comparison, method = self.comparison, self.verdict.method
@@ -164,18 +161,20 @@ class Advice:
         if not (method and self._is_tested(verdict)):
             return
         if verdict.method == CONTROL:
-            yield f"{CONTROL} is plain training: it costs nothing extra, and only weights travel."
+            yield f"{CONTROL} is plain training: it costs nothing extra, and needs only weights."
             return
         ours, theirs = (comparison.seconds.get(each) for each in (verdict.method, CONTROL))
         cost = f"A run took {ours:.1f} s, against {theirs:.1f} s. " if ours and theirs else ""
         yield f"{cost}{method.price}"
-        others = [
-            f"{each} ({comparison.metric.show(verdict.gains[each].mean, '+')})"
-            for each in verdict.winners
-            if each != verdict.method
-        ]
-        if others:
-            yield f"Also clearly ahead of {CONTROL}: {listed(others)}."
+
+    def _other_methods(self) -> Iterator[str]:
+        verdict, show = self.verdict, self.comparison.metric.show
+        ahead = [each for each in verdict.winners if each != verdict.method]
+        behind = [each for each, gain in verdict.gains.items() if _is_loss(gain, verdict)]
+        for methods, place in ((ahead, "Also clearly ahead of"), (behind, "Clearly behind")):
+            if methods:
+                gains = [f"{each} ({show(verdict.gains[each].mean, '+')})" for each in methods]
+                yield f"{place} {CONTROL}: {listed(gains)}."
 
     def _boosting(self) -> Iterator[str]:
         comparison = self.comparison
@@ -192,9 +191,10 @@ class Advice:
         method = method if comparison.by_seed(method, "adapted_next") else CONTROL
         if gain := comparison.adapting(method, "next"):
             amount = f"{comparison.metric.show_estimate(gain, '+')} {comparison.metric.unit}"
+            effect = "gains" if gain.mean >= 0 else "is no help:"
             yield (
-                f"Adapting the normalization layers to a fragment that {method} has not seen gains "
-                f"{amount}. ks.predict_by_group does that, with no labels."
+                f"Adapting the normalization layers to a fragment that {method} has not seen "
+                f"{effect} {amount}. ks.predict_by_group does that, with no labels."
             )
 
     def _cautions(self) -> Iterator[str]:
@@ -217,3 +217,7 @@ class Advice:
                 "column's mean and spread. By default that happens only if the first fragment is "
                 "too small or narrow."
             )
+
+
+def _is_loss(gain: Gain, verdict: Verdict) -> bool:
+    return gain.interval[1] < 0 and -gain.mean >= verdict.worthwhile

@@ -11,7 +11,7 @@ A record's `details` are:
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,9 +28,6 @@ from .references import REFERENCES
 from .scoring import train_and_test
 from .settings import MOST_FRAGMENTS, Settings
 from .task import is_first_a_yardstick, prepare
-
-if TYPE_CHECKING:
-    pass
 
 
 class Variant(NamedTuple):

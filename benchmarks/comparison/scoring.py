@@ -9,7 +9,8 @@ An outcome holds:
 - `next`: the mean score on each fragment's test rows, just before the method trains on it.
 - `left_out`: `score` and `next` again, without each block of test rows in turn.
 - `adapted`, `adapted_next`: the same two when each fragment's test rows are normalized by their
-  own statistics, for a network that has normalization layers.
+  own statistics, for a network that has normalization layers. With many fragments,
+  `adapted_next` is `next` plus the mean gain on some of them.
 - `notes`: what the method chose or measured at each stage.
 """
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 BLOCKS = 40
 _MOST_STAGES = 30
+_MOST_ADAPTED = 10  # each adaptation copies and traces the network
 
 Outcome = dict[str, Any]
 
@@ -65,9 +67,9 @@ def train_and_test(
     method: Method, options: dict[str, Any], learner: "Learner", task: Task
 ) -> Outcome:
     tester, (x, _), count = Tester(task), task.test, len(task.names)
-    tested = set(np.linspace(0, count - 1, _MOST_STAGES).round().astype(int).tolist())
+    tested, adapted = _spread(count, _MOST_STAGES), _spread(count - 1, _MOST_ADAPTED)
     adapts = learner.has_normalization and task.test_fragments is not None and not method.averaged
-    stages, wholes, matrix, validated, nexts, adapted_nexts = [], [], [], [], [], []
+    stages, wholes, matrix, validated, nexts, adapting_gains = [], [], [], [], [], []
     notes: dict[str, list[float]] = defaultdict(list)
     for stage, noted in enumerate(method.train(learner, task.training, **options)):
         for name, value in noted.items():
@@ -81,9 +83,9 @@ def train_and_test(
         following = task.test_rows_of[stage + 1 : stage + 2] if method.in_turn else []
         for rows in filter(len, following):
             nexts.append(tester.scores(learner.predict(x[rows]), rows))
-            if adapts:
+            if adapts and stage in adapted:
                 outputs = learner.predict_by_group(x[rows], np.zeros(len(rows), int))
-                adapted_nexts.append(tester.scores(outputs, rows, 0))
+                adapting_gains.append(tester.scores(outputs, rows, 0) - nexts[-1][0])
     finals = {"score": np.mean(wholes, axis=0) if method.averaged else wholes[-1]}
     if np.isfinite(nexts).any():
         finals["next"] = _mean_of_defined(nexts)
@@ -97,8 +99,8 @@ def train_and_test(
     if adapts and task.test_fragments is not None:
         outputs = learner.predict_by_group(x, task.test_fragments)
         outcome["adapted"] = tester.scores(outputs, blocks=0)[0]
-    if np.isfinite(adapted_nexts).any():
-        outcome["adapted_next"] = _mean_of_defined(adapted_nexts)[0]
+    if np.isfinite(adapting_gains).any():
+        outcome["adapted_next"] = outcome["next"] + _mean_of_defined(adapting_gains)[0]
     return outcome
 
 
@@ -109,6 +111,11 @@ def summary(scores: dict[str, np.ndarray], matrix: list[list[float]]) -> Outcome
         "matrix": _rounded(matrix, 4),
         "left_out": {name: _rounded(values[1:], 7) for name, values in scores.items()},
     }
+
+
+def _spread(count: int, most: int) -> set[int]:
+    """At most so many of the numbers below `count`, evenly apart, with the first and the last."""
+    return set(np.linspace(0, count - 1, most).round().astype(int).tolist())
 
 
 def _mean_of_defined(scores: list[np.ndarray]) -> np.ndarray:

@@ -15,6 +15,7 @@ MOST_FRAGMENTS = 500  # a record holds a matrix of fragments × fragments
 
 _SMALL_TABLE = 2000  # rows
 _TRAINING_ROWS_SEEN = 100_000  # over all epochs: enough for a small dense network to settle
+_PICTURES_SEEN = 15_000  # the same for a small convolutional network
 _VALIDATION_ROWS = 100  # a small table gives up to 16% of its rows to come near this
 
 
@@ -77,12 +78,13 @@ class Settings:
         chosen = {name: value for name, value in chosen.items() if value is not None}
         rows = min(chosen.pop("rows", math.inf), len(dataset.x))
         if dataset.is_image:
-            network, epochs = "lenet" if min(dataset.x.shape[1:3]) >= 16 else "100-100", 5
+            network = "lenet" if min(dataset.x.shape[1:3]) >= 16 else "100-100"
+            epochs = _epochs(rows, _PICTURES_SEEN, fewest=5)
         elif source.embedded:
             network, epochs = "4", 100  # the C³ paper's network for these sets
         else:
             network = "32" if rows < _SMALL_TABLE else "100-100"
-            epochs = min(max(round(_TRAINING_ROWS_SEEN / (0.7 * rows)), 3), 50)
+            epochs = _epochs(rows, _TRAINING_ROWS_SEEN, fewest=3)
         groups = 0 if dataset.groups is None else len(set(dataset.groups.tolist()))
         split = chosen.get("split", "column" if groups else "shifted")
         if groups and split == "column":
@@ -118,3 +120,8 @@ class Settings:
     @property
     def recipe(self) -> Recipe:
         return Recipe(*(getattr(self, name) for name in Recipe._fields))
+
+
+def _epochs(rows: int, seen: int, fewest: int) -> int:
+    """How many it takes to see so many rows, if 70% of `rows` are for training. At most 50."""
+    return min(max(round(seen / (0.7 * rows)), fewest), 50)

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     import matplotlib.figure
 
 _MOVED_FEATURES = 5
-_WIDEST_TABLE = 12
+_WIDEST_TABLE, _LONGEST_TABLE = 12, 30
+_QUANTILES = {"lowest": 0.0, "median": 0.5, "highest": 1.0}
 _TESTS = {
     "inputs": "the inputs",
     "inputs_within_classes": "the inputs, within each class",
@@ -114,8 +115,13 @@ def blocks(details: dict[str, Any]) -> list[Block]:
     ]
     shares = details.get("class_shares", {})
     if 0 < len(shares) <= _WIDEST_TABLE:
-        rows = [[name, *(f"{s[at]:.0%}" for s in shares.values())] for at, name in enumerate(names)]
-        tables.append((["fragment", *_short(list(shares))], rows, "The share of each class."))
+        labels, values = names, np.transpose(list(shares.values()))
+        caption = "The share of each class."
+        if len(names) > _LONGEST_TABLE:
+            labels, values = list(_QUANTILES), np.quantile(values, list(_QUANTILES.values()), 0)
+            caption = f"The share of each class, over the {len(names):,} fragments."
+        rows = [[n, *map("{:.0%}".format, row)] for n, row in zip(labels, values, strict=True)]
+        tables.append((["fragment", *_short(list(shares))], rows, caption))
     divergence = "KL(row || column) between Gaussian fits to the fragments, in nats per feature."
     if len(names) <= _WIDEST_TABLE:
         rows = [[name, *map(_nats, row)] for name, row in zip(names, details["kl"], strict=True)]

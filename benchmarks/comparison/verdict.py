@@ -2,7 +2,8 @@
 
 The main comparison is the control against the first of `PREFERRED` that ran. It is won if the 95%
 interval lies above 0. Only then are the other methods tested at that level, divided among them.
-If it is lost, one of them needs overwhelming evidence.
+If it is lost, one of them needs overwhelming evidence, or strong evidence and a clear lead over the
+main method: chance seldom puts a method ahead of both.
 """
 
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from .gains import Gain
 from .methods import CEILING, CONTROL, PREFERRED
 from .outcomes import Comparison
 
-_OVERWHELMING = 0.001
+_STRONG, _OVERWHELMING = 0.01, 0.001
 _WORTHWHILE = 0.01  # of a score that runs up to 1; of a loss, this share of the control's
 
 
@@ -49,10 +50,14 @@ def judge(comparison: Comparison, on: str = "score") -> Verdict:
     def is_clear(gain: Gain | None, level: float = LEVEL / 2) -> bool:
         return gain is not None and gain.p_value < level and gain.mean >= worthwhile
 
-    winners = [main] if is_clear(gains[main]) else []
+    def level_for(other: str) -> float:
+        if is_clear(gains[main]):
+            return LEVEL / 2
+        return _STRONG if is_clear(comparison.gain(other, main, on)) else _OVERWHELMING
+
     others = list(gains)[1:]
-    level = LEVEL / 2 if winners else _OVERWHELMING
-    winners += [each for each in others if is_clear(gains[each], level / len(others))]
+    winners = [main] if is_clear(gains[main]) else []
+    winners += [each for each in others if is_clear(gains[each], level_for(each) / len(others))]
     method = winners[0] if winners else CONTROL
     for rival in winners[1:]:
         if is_clear(comparison.gain(rival, method, on)):

@@ -1,7 +1,7 @@
 """The kind `verdicts`: how often `compare` recommends a method, in made-up comparisons.
 
 Each trial makes the records of the control and three methods, and passes them to the code that
-judges real ones. Only the method of the main comparison may have a true gain.
+judges real ones. At most one method has a true gain.
 """
 
 import functools
@@ -43,6 +43,7 @@ class Case:
         noise: The standard deviation of a run's true accuracy.
         is_redrawn: Whether each seed draws its own test rows from one dataset.
         is_fitted: Whether the runs are least-squares fits, each method's on features of its own.
+        main_loss: What the main method truly loses. If anything, the gain is another method's.
     """
 
     test_rows: int = 1000
@@ -50,6 +51,11 @@ class Case:
     noise: float = 0.01
     is_redrawn: bool = True
     is_fitted: bool = False
+    main_loss: float = 0.0
+
+    @property
+    def gainer(self) -> str:
+        return _METHODS[2 if self.main_loss else 1]
 
 
 CASES = {
@@ -58,6 +64,8 @@ CASES = {
     "real-fits": Case(is_fitted=True),
     "noisy": Case(noise=0.03),
     "noisy-5-seeds": Case(noise=0.03, seeds=5),
+    "main-loses": Case(main_loss=0.05),
+    "noisy-main-loses": Case(noise=0.03, main_loss=0.15),
     "100-rows": Case(test_rows=100),
     "100-rows-10-seeds": Case(test_rows=100, seeds=10),
 }
@@ -123,7 +131,7 @@ def _perform(run: Run, _: Hardware) -> Result:
     for _trial in range(trials):
         records = list(_trial_records(case, gain, rng))
         verdict = judge(Comparison(records))
-        low, high = verdict.gains[_METHODS[1]].interval
+        low, high = verdict.gains[case.gainer].interval
         counts["covered"] += low <= gain <= high
         for record in records:
             del record.result.details["left_out"]
@@ -131,13 +139,14 @@ def _perform(run: Run, _: Hardware) -> Result:
             ("recommended", verdict.method),
             ("without_blocks", judge(Comparison(records)).method),
         ):
-            counts[key] += method == _METHODS[1] if gain else method != CONTROL
+            counts[key] += method == case.gainer if gain else method != CONTROL
     return Result("share", counts["recommended"] / trials, counts)
 
 
 def _trial_records(case: Case, gain: float, rng: np.random.Generator) -> Iterator[Record]:
     rows = round(case.test_rows / _TEST_SHARE) if case.is_redrawn else case.test_rows
-    accuracies = _ACCURACY + gain * (np.arange(len(_METHODS)) == 1)
+    accuracies = _ACCURACY + gain * (np.array(_METHODS) == case.gainer)
+    accuracies[1] -= case.main_loss
     margins = (_fitted if case.is_fitted else _drawn)(case, rows, accuracies, rng)
     settings = {"test_share": _TEST_SHARE * case.is_redrawn}
     sizes = {"test_rows": case.test_rows, "training_rows": [round(0.7 * rows)]}

@@ -30,7 +30,7 @@ _STYLE: dict[Any, Any] = {
     "grid.color": "#e6eaef",
     "legend.frameon": False,
 }
-_MOST_TICKS = 20
+_MOST_NAMED, _TICKS_AMONG_MORE = 20, 8
 _MOST_NUMBERED_CELLS = 10
 
 
@@ -60,7 +60,7 @@ def label_fragments(axes: Axes, which: str, names: Sequence[str]) -> None:
     labels = [shortened(printable(name), 16) for name in names]
     if not all(ord(character) in _glyphs() for label in labels for character in label):
         labels = [f"#{number}" for number in range(1, len(names) + 1)]
-    step = math.ceil(len(labels) / _MOST_TICKS)
+    step = 1 if len(labels) <= _MOST_NAMED else math.ceil(len(labels) / _TICKS_AMONG_MORE)
     crowded = which == "x" and len(labels[::step]) * max(map(len, labels)) > 24
     slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     getattr(axes, f"{which}axis").set_ticks(range(0, len(labels), step), labels[::step], **slant)

@@ -11,6 +11,7 @@ import keras
 import numpy as np
 import pytest
 
+from benchmarks.commands import session
 from benchmarks.comparison import learner, methods
 from benchmarks.folder import Folder
 from workers import two_workers
@@ -189,6 +190,18 @@ def test_stored_records_load_and_go_on(command, results, no_figures):
     assert float(first["score_next"]) == 0.5405
 
 
+@pytest.mark.parametrize(
+    ("flags", "seeds", "merges"),
+    [("30", 5, True), ("31", 3, False), ("31 --seeds 4 --methods merge", 4, True)],
+)
+def test_many_fragments_have_cheaper_defaults(command, monkeypatch, flags, seeds, merges):
+    planned = []
+    monkeypatch.setattr(session, "run_and_report", lambda jobs, *_, **__: planned.extend(jobs))
+    command("compare", "pima", "--fragments", *flags.split())
+    assert len({job.run.seed for job in planned}) == seeds
+    assert any(job.run.method == "merge" for job in planned) == merges
+
+
 def test_regression(compare, results):
     x = np.random.default_rng(0).normal(size=(240, 2))
     rows = [
@@ -202,7 +215,7 @@ def test_regression(compare, results):
     assert "R²" in out
 
 
-def test_json_with_a_rare_class_and_duplicates(compare, no_figures):
+def test_json_with_a_rare_class_and_duplicates(compare, command, no_figures):
     x = np.random.default_rng(0).normal(size=(400, 2)).round(3)
     rows = [f"{n % 2},{u},{v},{'yes' if n % 50 < 1 else 'no'}" for n, (u, v) in enumerate(x)]
     Path("rare.csv").write_text("\n".join(["site,u,v,label", *rows, *rows]))
@@ -213,7 +226,9 @@ def test_json_with_a_rare_class_and_duplicates(compare, no_figures):
     assert 'always answering "no"' in found["advice"][0]
     (share,) = [text.partition("%")[0] for text in found["advice"] if "duplicates" in text]
     assert float(share) == pytest.approx(64, abs=6)  # the chance that a row's twin is trained on
-    assert found["commands"][0].startswith("keras-shift train rare.csv --by site --target label")
+    (line,) = found["commands"]
+    assert line.startswith("keras-shift train rare.csv --by site --target label")
+    assert command(*line.split()[1:], "--holdout", 0).status == 0
 
 
 def test_a_users_network_with_normalization_and_another_metric(compare, results, no_figures):

@@ -8,6 +8,7 @@ import pytest
 from markdown_it import MarkdownIt
 from PIL import Image
 
+from benchmarks.comparison import shift
 from benchmarks.folder import Folder
 from benchmarks.records import Record
 from benchmarks.report import plotting
@@ -151,3 +152,10 @@ def test_a_folder_that_cannot_be_reported(command, tmp_path, content, message):
     status, out, err = command("report", tmp_path)
     assert (status, out) == (2, "")
     assert message in err
+
+
+def test_the_class_shares_of_hundreds_of_fragments_take_three_rows():
+    shares = [at / 200 for at in range(101)]
+    details = {"summary": "", "p_values": {}, "features": [], "class_shares": {"yes": shares}}
+    table = shift.blocks(details | {"fragments": list(map(str, shares))})[3]
+    assert table.rows == [["lowest", "0%"], ["median", "25%"], ["highest", "50%"]]

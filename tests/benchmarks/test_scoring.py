@@ -22,7 +22,16 @@ class KnowsSomeSites:
         return np.eye(2)[answers]
 
 
-def outcome_of(reaches):
+class AdaptsToAnySite(KnowsSomeSites):
+    has_normalization = True
+    calls = 0
+
+    def predict_by_group(self, x, groups):
+        self.calls += 1
+        return np.eye(2)[x[:, 1].astype(int)]
+
+
+def outcome_of(reaches, learner=None):
     def train(learner, data):
         for learner.reach in reaches:
             yield {}
@@ -32,7 +41,7 @@ def outcome_of(reaches):
     x = np.stack([sites, y], axis=1).astype("float32")
     dataset = ks.data.Dataset("sites", x, y, class_names=("a", "b"), groups=sites)
     task = prepare(dataset, Settings.suiting(Source.of(dataset), scaling="none"), 0)
-    return scoring.train_and_test(Method(train, "", ""), {}, KnowsSomeSites(), task)
+    return scoring.train_and_test(Method(train, "", ""), {}, learner or KnowsSomeSites(), task)
 
 
 def test_next_is_each_fragments_score_before_training_on_it():
@@ -49,6 +58,13 @@ def test_many_fragments_are_tested_at_some_stages_and_all_count_for_next():
     assert outcome["matrix"].shape == (30, 101)
     assert (outcome["stages"][-1], outcome["score"]) == (100, 1)
     assert outcome["next"] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(("sites", "calls"), [(4, 3 + 1), (100, 10 + 1)])
+def test_adapting_is_tried_on_at_most_ten_unseen_fragments(sites, calls):
+    learner = AdaptsToAnySite()
+    outcome = outcome_of(range(sites), learner)
+    assert (outcome["next"], outcome["adapted_next"], learner.calls) == (0, 1, calls)
 
 
 def prices(first_rows=100, x_spread=1.0, y_spread=1.0):

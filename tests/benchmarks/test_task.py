@@ -101,6 +101,7 @@ def test_the_network_suits_the_data():
     images = ks.data.Dataset("images", np.zeros((9, 28, 28, 1)), np.zeros(9, int))
     sources = Source.of(pima, embedded=True), *map(Source.of, (pima, numbered(5000), images))
     assert [Settings.suiting(each).network for each in sources] == ["4", "32", "100-100", "lenet"]
+    assert [Settings.suiting(each).epochs for each in sources] == [100, 50, 29, 50]
 
 
 def test_the_checksum_follows_values_and_groups():

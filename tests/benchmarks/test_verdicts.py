@@ -102,10 +102,20 @@ def test_which_method_is_recommended(comparison, leads, expected):
 
 
 def test_only_the_main_comparison_is_won_on_modest_evidence(comparison):
-    modest = np.array([0.01, 0.02, 0.03, 0.04, 0.05])
+    modest = np.array([0.005, 0.02, 0.03, 0.04, 0.055])
     assert judge(comparison(moments=modest, merge=0)).method == "moments"
     assert judge(comparison(moments=0, merge=modest)).method == "sequential"
     assert judge(comparison(moments=0.02, merge=modest)).winners == ["moments", "merge"]
+
+
+def test_another_method_needs_less_evidence_where_it_also_beats_the_main_one(comparison):
+    strong = np.array([0.06, 0.09, 0.12, 0.15, 0.18])  # p = 0.002
+    led = comparison(moments=-0.03, fisher_1=strong, merge=0)
+    assert judge(led).method == "fisher-1"
+    assert "Clearly behind sequential: moments (-3.0)" in words(led)
+    close = comparison(moments=np.array([0.3, -0.1, 0.2, 0, 0.1]), fisher_1=strong, merge=0)
+    assert judge(close).method == "sequential"
+    assert words(close).startswith("fisher-1 may well be the one to use: on all fragments it gains")
 
 
 def test_a_lower_loss_is_a_gain(comparison):
@@ -131,6 +141,50 @@ def test_losing_to_one_answer_comes_first(comparison):
     assert text.startswith('Beware: moments, at 80.0, does worse than always answering "no", at 99')
     assert "--metric auc" in text
     assert "Beware" not in words(comparison(moments=0.1, majority=-0.2))
+
+
+ORIGIN = {
+    "data": "my data.csv",
+    "by": "site",
+    "reading": ["--target", "y", "--decimal", ","],
+    "format": ["--decimal", ","],
+    "network": [],
+    "training": [],
+}
+
+
+def commands(comparison, **settings):
+    comparison.run.settings.update(settings)
+    details = Advice.of(comparison).details()
+    return [
+        line.removeprefix("keras-shift ") for each in details for line in getattr(each, "lines", ())
+    ]
+
+
+@pytest.mark.parametrize(
+    ("leads", "settings", "expected"),
+    [
+        ({"moments": 0.1}, {}, ["train 'my data.csv' --by site --target y --decimal , --out"]),
+        (
+            {"moments": 0.1},
+            {"split": "shifted"},
+            ["train FIRST --drop site --target y", "train NEXT --from model.keras --decimal , --"],
+        ),
+        (
+            {"merge": (0.1, 0)},
+            {},
+            ["init 'my data.csv' --by site", "train SITE --from start.keras --decimal ,", "merge"],
+        ),
+        ({"moments": (0.1, -0.1)}, {}, ["--decimal , --out", "--strength 0 --out next.keras"]),
+        ({"moments": 0.1}, {"scaling": "none"}, []),
+        ({"replay": 0.1}, {}, []),
+    ],
+)
+def test_the_commands_suit_the_method_and_the_data(comparison, leads, settings, expected):
+    made = comparison(majority=-0.5, more={"origin": ORIGIN}, **leads)
+    lines = commands(made, **settings)
+    assert all(part in line for part, line in zip(expected, lines, strict=True))
+    assert ("Python" in words(made)) == (not expected)
 
 
 def test_two_seeds_give_no_verdict(comparison):
