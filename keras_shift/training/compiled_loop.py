@@ -66,7 +66,7 @@ class CompiledLoop:
             self._functions[key] = self._trace(spec_of(data), spec, xla_rows)
 
         def run(orders: np.ndarray) -> dict[str, np.ndarray]:
-            steps = fragment.rows // batch_size
+            steps = orders.shape[1] // batch_size
             full, last = np.split(orders.astype(np.int32), [steps * batch_size], axis=1)
             full = full.reshape(len(orders), steps, batch_size)
             logs = self._functions[key](data, tf.constant(full), tf.constant(last))
