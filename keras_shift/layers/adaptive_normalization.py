@@ -160,17 +160,25 @@ class AdaptiveNormalization(keras.layers.Layer):
             self._track(moments, count)
         else:
             self._warn_of_few_rows(x.shape[0])
-            examples = self._examples(x, mask)
-            share = ops.divide_no_nan(examples, examples + self.prior_size)
-            if not self.prior_size:
-                # A lone value normalized by itself gives the same output for every input.
-                share = share * ops.cast(count > 1, share.dtype)
-            moments = channel_statistics.blend(
-                channel_statistics.stored(self, x, centred=centred), moments, share
-            )
+            moments = self._with_prior(moments, count, x, mask)
         if channel_statistics.are_constant():
             moments = Moments(*map(ops.stop_gradient, moments))
         return channel_statistics.normalize(self, x, moments)
+
+    def _with_prior(self, moments: Moments, count: Tensor, x: Tensor, mask: Tensor) -> Moments:
+        """`moments` blended with the moving statistics, which a lone value gets whole."""
+        rank = len(x.shape)
+        positions = [size or 1 for i, size in enumerate(x.shape) if i and i != self.axis % rank]
+        if not self.prior_size and mask is None and math.prod(positions) > 1:
+            # The blend would change nothing, and its many small operations take noticeable time.
+            return moments
+        examples = self._examples(x, mask)
+        share = ops.divide_no_nan(examples, examples + self.prior_size)
+        if not self.prior_size:
+            # A lone value normalized by itself gives the same output for every input.
+            share = share * ops.cast(count > 1, share.dtype)
+        stored = channel_statistics.stored(self, x, centred=self.statistic == "mean_std")
+        return channel_statistics.blend(stored, moments, share)
 
     def _warn_of_few_rows(self, rows: int | None) -> None:
         """Warn of a tiny batch, where its size is known before the graph runs."""

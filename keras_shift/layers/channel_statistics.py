@@ -139,8 +139,14 @@ def measure(
         mean_square = average(ops.square(padded_with(0)))
         return Moments(ops.zeros_like(mean_square), mean_square), count
     mean = average(padded_with(0))
-    # One pass over the features, where subtracting and then squaring would take two.
-    return Moments(mean, average(tf.math.squared_difference(padded_with(mean), mean))), count
+    return Moments(mean, average(_squared_gaps(padded_with(mean), mean))), count
+
+
+def _squared_gaps(x: Tensor, mean: Tensor) -> Tensor:
+    if tuple(mean.shape) != (1,) * (len(x.shape) - 1) + (x.shape[-1],):
+        return tf.math.squared_difference(x, mean)
+    # On a CPU these two operations take less time than that one, which broadcasts slowly.
+    return ops.square(tf.nn.bias_add(x, -ops.reshape(mean, [-1])))
 
 
 def blend(first: Moments, second: Moments, share: Tensor) -> Moments:
