@@ -86,7 +86,14 @@ def _answers(model: "TabularModel", arguments: argparse.Namespace) -> Iterator[p
     terminal.note(f"Adapting to {counted(len(whole.x), 'row')}…")
     with users_input():
         outputs = adapting.outputs(model, model.coding, whole, reference)
-    yield whole.kept, model.decode(outputs)
+    adapted = model.decode(outputs)
+    if changed := int((adapted.argmax(1) != model.answer(whole.x).argmax(1)).sum()):
+        terminal.warn(
+            f"--adapt changed {counted(changed, 'prediction')} ({changed / len(adapted):.0%}). "
+            "That helps if the instrument differs from training. If the cases themselves differ, "
+            "as the patients of two hospitals do, it does harm: leave --adapt out."
+        )
+    yield whole.kept, adapted
 
 
 def _with_progress(parts: Iterator[predictions.Answers]) -> Iterator[predictions.Answers]:

@@ -110,11 +110,14 @@ def test_adapting_corrects_each_hospitals_instrument(command, told):
     truth = patients(7, 52, rows=400).assign(hospital=["a", "b"] * 200)
     truth["pressure"] += np.where(truth["hospital"] == "a", 30, -30)
     truth.to_csv("t.csv", index=False)
-    right = []
+    found = []
     for flags in ([], ["--adapt", "--by", "hospital"]):
-        assert not command("predict", told / "heart.keras", "t.csv", "--out", "p", *flags).status
-        right.append((pd.read_csv("p")["prediction"] == truth["disease"]).mean())
-    assert right[1] > right[0] + 0.15
+        outcome = command("predict", told / "heart.keras", "t.csv", "--out", "p", *flags)
+        assert not outcome.status
+        found.append(pd.read_csv("p")["prediction"])
+    fixed, adapted = found
+    assert (adapted == truth["disease"]).mean() > (fixed == truth["disease"]).mean() + 0.15
+    assert f"warning: --adapt changed {(adapted != fixed).sum()} predictions" in outcome.err
 
 
 def test_users_text_stays_text(command, told):
