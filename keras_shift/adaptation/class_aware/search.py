@@ -33,7 +33,7 @@ _COST_OF_MAGNIFYING = 0.3
 # and it fits nearly as well.
 _NEAR_MIX = 0.45
 _CONSISTENT_MIX = 0.2
-_BENEFIT_OF_THE_DOUBT = 0.15
+_BENEFIT_OF_THE_DOUBT = 0.25
 
 
 class Adapted(NamedTuple):
@@ -163,7 +163,10 @@ class Search:
         if not len(result.evidence):
             return 0.0
         misfit = self.reference.outputs.misfit(result.evidence, mix, len(result.scores))
-        return misfit - _COST_OF_MAGNIFYING * float(np.log(result.corrections[0].gain).mean())
+        # A gain below 1 is undone by magnifying. Shrinking earns nothing, or two classes would be
+        # squeezed into one.
+        magnifying = max(0.0, -float(np.log(result.corrections[0].gain).mean()))
+        return misfit + _COST_OF_MAGNIFYING * magnifying
 
     def _worth(self, rows: int, mix: np.ndarray) -> float:
         """The rows that a comparison is worth, as the reference has sampling noise of its own."""

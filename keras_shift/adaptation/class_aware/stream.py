@@ -22,9 +22,16 @@ from .search import SIGNIFICANT, Search
 # Rows are taken in as blocks of at least this many.
 _BLOCK = 16
 
-# The condition has changed if the latest blocks are this many times as surprising as they were at
-# their calmest, and more so than noise makes them.
-_JUMP = 1.75
+# The condition has changed a little, or wholly, if the latest blocks are this many times as
+# surprising as they were at their calmest, and more so than noise makes them.
+_RISE, _JUMP = 1.75, 3
+
+# A correction that leaves more surprise than this is compared with none, and dropped if no better.
+_EXPLAINED = 3.0
+
+# What a block or two show may be the quirk of one class, and correcting for that harms the others.
+# So a correction is used only once its condition has lasted for more than this many rows.
+_PROBATION = 2 * _BLOCK
 
 # The memory is fitted again whenever the condition has lasted twice as long, and at the latest
 # after this many times the rows that the memory holds.
@@ -57,7 +64,6 @@ class _State:
         fitted_at: The age at the last fit, or 0 before it.
         surprise: That of the latest blocks under the correction, or 0 before the first fit.
         calmest: The lowest that it has been in this condition.
-        uncorrected: The surprise of the last block that was run without a correction.
         savings: How many rows fitting may still send through the network.
     """
 
@@ -70,8 +76,16 @@ class _State:
     fitted_at: int = 0
     surprise: float = 0.0
     calmest: float = math.inf
-    uncorrected: float = 0.0
     savings: int = 4 * _RESERVE
+
+    @property
+    def in_use(self) -> _Arrays:
+        """The correction, once it has passed its probation."""
+        return self.correction if self.age > _PROBATION else ()
+
+    def rose(self, factor: float) -> bool:
+        """Whether the latest blocks are `factor` times as surprising as the calmest."""
+        return self.surprise > max(SIGNIFICANT, factor * self.calmest)
 
 
 class StreamAdapter:
@@ -79,8 +93,9 @@ class StreamAdapter:
 
     It remembers a sample of the rows since the condition last changed, and corrects the network for
     their shift, whatever their classes. Each correction is found from the trained model and those
-    rows, so errors do not build up. Fitting sends about as many rows through the network as
-    predicting does, or far fewer in a steady condition. `model` is copied, and left as it is.
+    rows, so errors do not build up. The first 32 rows of a condition are predicted without one.
+    Fitting sends about as many rows through the network as predicting does, or far fewer in a
+    steady condition. `model` is copied, and left as it is.
 
     Args:
         model: A trained classifier with BatchNormalization layers.
@@ -207,7 +222,7 @@ class StreamAdapter:
         savings = min(state.savings + count, 2 * search.most_rows(self._memory))
         state = replace(state, waiting=block, rows=state.rows + count, savings=savings)
         if len(block[0]) < _BLOCK:
-            outputs = _run(search, state.correction, x).outputs
+            outputs = _run(search, state.in_use, x).outputs
         else:
             state, result = self._take_in(search, state, tf.nest.pack_sequence_as(x, block))
             outputs = samples.take(result.outputs, slice(-count, None))
@@ -218,28 +233,29 @@ class StreamAdapter:
 
     def _take_in(self, search: Search, state: _State, block: samples.Arrays) -> tuple[_State, Pass]:
         """Predict the waiting `block`, after whatever it teaches."""
-        used = state.correction
-        seen = uncorrected = _judged(search, used, block)
-        if not used:
-            state = replace(state, uncorrected=seen.surprise)
+        tried = state.correction
+        seen = _judged(search, tried, block)
         if state.fitted_at:
             recent = (seen.surprise + (state.surprise or seen.surprise)) / 2
             state = replace(state, surprise=recent, calmest=min(state.calmest, recent))
-            jumped = recent > max(SIGNIFICANT, _JUMP * state.calmest)
-            # A large surprise of earlier blocks is not taken on trust for this one.
-            trusted = min(state.uncorrected, 2 * SIGNIFICANT)
-            if used and (jumped or not _explains(seen.surprise, trusted)):
+        in_doubt = state.rose(_RISE) or (bool(tried) and seen.surprise > _EXPLAINED)
+        uncorrected = None if tried else seen
+        if in_doubt:
+            if uncorrected is None:
                 uncorrected = _judged(search, (), block)
-                savings = state.savings - samples.rows(block)
-                state = replace(state, uncorrected=uncorrected.surprise, savings=savings)
-            explained = not used or _explains(seen.surprise, state.uncorrected)
-            if jumped or not explained:
+                state = replace(state, savings=state.savings - samples.rows(block))
+            if state.rose(_JUMP) or seen.surprise >= uncorrected.surprise:
                 # This block may hold rows of both conditions, so it is not remembered.
-                result, mix, _ = seen if seen.surprise < uncorrected.surprise / 2 else uncorrected
+                fits = state.in_use and seen.surprise < uncorrected.surprise / 2
+                result, mix, _ = seen if fits else uncorrected
                 return _State(mix=tuple(mix), rows=state.rows, savings=state.savings), result
+            if state.rose(_RISE):
+                state = _loosened(state)
 
         state = self._fitted(search, self._remembered(state, seen.mix), block)
-        if state.correction and not used:
+        if state.age <= _PROBATION:
+            seen = uncorrected or _judged(search, (), block)
+        elif state.correction and not tried:
             seen = _judged(search, state.correction, block)
         return replace(state, mix=tuple(seen.mix)), seen.result
 
@@ -284,12 +300,13 @@ class StreamAdapter:
         )
 
 
-def _explains(left: float, uncorrected: float) -> bool:
-    """Whether a correction removes most of a block's surprise.
-
-    One that does not was fitted to a shift of other classes alone, and is as likely to do harm.
-    """
-    return left <= SIGNIFICANT + uncorrected / 4
+def _loosened(state: _State) -> _State:
+    """Keep the correction but few of its rows, so that the next fits follow a small change."""
+    state = replace(state, calmest=state.surprise)
+    if state.age <= _PROBATION:
+        return state
+    memory = samples.take(state.memory, slice(-_PROBATION, None))
+    return replace(state, memory=memory, age=_PROBATION, fitted_at=_BLOCK)
 
 
 def _run(search: Search, correction: _Arrays, x: samples.Arrays) -> Pass:

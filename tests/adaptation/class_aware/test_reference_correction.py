@@ -81,7 +81,7 @@ def test_shared_nested_and_mean_square_layers(task):
     found = ks.predict_by_group(network, x, np.zeros(90), reference=reference)
     np.testing.assert_allclose(found, calibrated(x), atol=1e-4)
     stream = ks.StreamAdapter(network, reference)
-    assert accuracy(stream.predict(x), y) > 0.95
+    assert accuracy(stream.predict(x)[32:], y[32:]) > 0.95
 
 
 @pytest.mark.parametrize(

@@ -88,3 +88,20 @@ def test_correcting_the_outputs_favours_the_class_at_hand(task, trained):
     np.testing.assert_allclose(
         (corrected - plain)[-1], np.log(np.array([2, 2, 50]) / 18), atol=0.01
     )
+
+
+def test_a_shift_that_lasts_two_blocks_is_not_passed_on_to_the_next_class(task, trained):
+    network, reference = trained
+    x, _ = task.rows([0] * 32 + [1] * 64)
+    x[:32] += task.offset / 4
+    found = predicted(ks.StreamAdapter(network, reference), x)
+    np.testing.assert_allclose(found, network(x), atol=1e-3)
+
+
+def test_a_correction_that_explains_only_part_of_each_block_is_kept(task, trained):
+    network, reference = trained
+    wobble = np.repeat(task.rng.normal(size=(40, task.features)), 16, 0)
+    x = task.balanced(640)[0] + 1.6 + wobble
+    found = predicted(ks.StreamAdapter(network, reference), x)
+    is_corrected = np.abs(found - np.asarray(network(x))).max(1) > 0.01
+    assert is_corrected.mean() > 0.75
