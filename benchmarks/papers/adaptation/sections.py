@@ -18,9 +18,9 @@ BUFFER_STEP = 5
 # A gain or loss smaller than this makes either advice right.
 _NEGLIGIBLE = 0.01
 
-_OURS = {"reference": "Reference", "outputs": "And outputs"}
+_OURS = {"reference": "Reference", "outputs": "Reference and outputs"}
 _COLUMNS = {
-    "groups": {"plain": "No prior", "prior": "Prior of 64", **_OURS},
+    "groups": {"plain": "Plain", "prior": "Plain, prior of 64", **_OURS},
     "streams": {"plain": "Each batch", "buffer": "Rolling buffer", **_OURS},
 }
 _CAPTIONS = {
