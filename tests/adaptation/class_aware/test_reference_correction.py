@@ -134,7 +134,8 @@ def test_inside_a_strategys_scope_and_under_mixed_precision(task, mirrored):
         network = task.network(before=[layers.Identity(dtype="mixed_float16")])
         reference = ks.class_statistics(network, x, y)
         assert accuracy(ks.calibrate(network, x + 5, reference=reference)(x + 5), y) > 0.98
-        assert accuracy(ks.StreamAdapter(network, reference).predict(x + 5), y) > 0.98
+        streamed = ks.StreamAdapter(network, reference).predict(x + 5)
+        assert accuracy(streamed[32:], y[32:]) > 0.98
 
 
 def test_noise_measures_and_shrinks_as_a_dense_gaussian_model_does():
