@@ -48,6 +48,7 @@ _CONDITIONS = {
         "Sorted by class, 19 corruptions in turn",
     ),
     "New people's activity recordings": ("hapt", "groups", "Each unseen subject's sessions"),
+    "The same recordings as a stream": ("hapt", "streams", "Unseen subjects in turn"),
     "Aged gas sensors, all classes": (
         "gas_drift",
         "groups",
