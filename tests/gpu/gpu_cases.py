@@ -158,6 +158,7 @@ def adaptation(setup):
 
     reference = ks.class_statistics(network, x, y)
     stream = ks.StreamAdapter(network, reference)
+    stream.predict(shifted)  # a stream leaves its first rows uncorrected
     calibrated = outputs(ks.calibrate(network, shifted))
     results = {
         "calibrate": calibrated,
