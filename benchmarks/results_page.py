@@ -33,7 +33,12 @@ PAGE = ROOT / "docs" / "results.md"
 
 _NOTICE = "<!-- Built from results/ by `python -m benchmarks.results_page`. Edit it there. -->\n"
 _INSERT = re.compile(r"^(<!-- results/([\w-]+): (.*) -->\n)(?s:.*?)^<!-- end -->", re.MULTILINE)
-_LAST = ("norm-convergence", "norm-invariance")  # they build on the other sections
+# Our own methods come first, then the papers. A suite that is not named here follows them.
+_ORDER = (
+    *("forgetting", "hospitals", "keel", "drift", "adaptation", "verdicts"),
+    *("c3-batchwise", "c3-foldwise", "label-noise"),
+    *("norm-images", "norm-convergence", "norm-sensors", "norm-invariance"),
+)
 
 
 class _Findings:
@@ -83,7 +88,7 @@ class _Findings:
 
 def _place(section: Path) -> tuple[int, str]:
     suite = section.parent.name
-    return (_LAST.index(suite) if suite in _LAST else -1), suite
+    return (_ORDER.index(suite) if suite in _ORDER else len(_ORDER)), suite
 
 
 def render() -> tuple[dict[Path, str], dict[Path, Figure]]:
