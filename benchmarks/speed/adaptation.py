@@ -28,7 +28,7 @@ def stream(rows: int, repeats: int) -> Iterator[Row]:
             {key: partial(timed, _each, predict, batches) for key, predict in timers.items()},
             repeats,
         )
-        measure = f"`StreamAdapter`, small ResNet, batches of {_BATCH_SIZE}, {name}"
+        measure = f"StreamAdapter, small ResNet, batches of {_BATCH_SIZE}, {name}"
         yield compared(measure, seconds["stream"], seconds["stock"], 4.0)
 
 
