@@ -48,10 +48,8 @@ class Learner:
             isinstance(layer, keras.layers.BatchNormalization) for layer in all_layers(self.network)
         )
         self._forward = tf.function(
-            lambda x: tf.cast(self.network(x, training=False), tf.float32),
-            input_signature=[tf.TensorSpec((None, *shape))],
-            autograph=False,
-        )
+            lambda x: tf.cast(self.network(x, training=False), tf.float32), autograph=False
+        ).get_concrete_function(tf.TensorSpec((None, *shape)))
 
     def model(self, name: str = "DistributedModel", *, role: str = "main", **options: Any) -> Any:
         """The model `ks.<name>(network, **options)`, as new, at the seed's initial weights.
@@ -83,8 +81,8 @@ class Learner:
         return history
 
     def predict(self, x: np.ndarray) -> np.ndarray:
-        starts = range(0, len(x), _PREDICTION_BATCH)
-        return np.concatenate([self._forward(x[at : at + _PREDICTION_BATCH]) for at in starts])
+        batches = np.split(x, range(_PREDICTION_BATCH, len(x), _PREDICTION_BATCH))
+        return np.concatenate([self._forward(tf.constant(each, tf.float32)) for each in batches])
 
     def predict_by_group(self, x: np.ndarray, groups: np.ndarray) -> np.ndarray:
         return np.asarray(ks.predict_by_group(self.network, x, groups), np.float32)

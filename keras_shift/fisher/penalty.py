@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..compat import internals
+from ..compat.variables import value_of
 from .posterior import Posterior
 from .structures.block import Vectors
 from .weights import Weights
@@ -34,7 +35,7 @@ class Penalty:
     def read(self) -> Posterior:
         if self._held is None:
             return Posterior()
-        return self._held.map(lambda variable: np.asarray(variable.numpy())[()])
+        return self._held.map(lambda variable: value_of(variable)[()])
 
     def write(self, posterior: Posterior) -> None:
         held = self._held
@@ -76,7 +77,7 @@ class Penalty:
 
     def count(self, name: str) -> float:
         """One of the posterior's counts, without reading the rest of it."""
-        return 0.0 if self._held is None else float(getattr(self._held, name).numpy())
+        return 0.0 if self._held is None else float(value_of(getattr(self._held, name)))
 
     def mean_rows(self) -> float:
         """The mean size of the earlier fragments."""

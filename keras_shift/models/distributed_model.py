@@ -16,6 +16,7 @@ from keras.callbacks import History
 from ..aliases import Logs, State, Tree
 from ..compat import internals
 from ..compat.shares import ShareError, for_keras
+from ..compat.variables import value_of
 from ..compat.workers import from_chief
 from ..states import checksum
 from ..training.checks import BadDataError, DivergenceError, EpochGuard, check_columns, check_steps
@@ -325,7 +326,7 @@ class DistributedModel(StatefulModel):
 
     @property
     def _seen(self) -> int:
-        return int(self._fragments_seen.numpy())
+        return int(value_of(self._fragments_seen))
 
     def _retrace(self) -> None:
         """Drop the compiled training code, after a change to something that is frozen in it."""

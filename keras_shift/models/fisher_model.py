@@ -17,6 +17,7 @@ from ..aliases import Logs, Tree
 from ..arguments import check_amount, check_choice, check_count
 from ..compat import internals, replicas
 from ..compat.specs import map_arrays
+from ..compat.variables import value_of
 from ..fisher.measuring import ESTIMATORS
 from ..fisher.weights import Weights
 from ..rehearsal import REHEARSALS
@@ -270,7 +271,7 @@ class FisherModel(RememberingModel):
     @property
     def strength(self) -> float:
         """The factor on the penalty. It can be set between fits."""
-        return float(self._penalty.strength.numpy())
+        return float(value_of(self._penalty.strength))
 
     @strength.setter
     def strength(self, value: float) -> None:

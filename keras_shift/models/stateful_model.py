@@ -11,6 +11,7 @@ from ..aliases import State, Tree
 from ..arguments import check_count
 from ..compat import internals
 from ..compat.replicated_model import ReplicatedModel
+from ..compat.variables import value_of
 from ..files import written_atomically
 from ..fisher.weights import named_weights
 from ..states import section, under, without
@@ -88,7 +89,7 @@ class StatefulModel(ReplicatedModel):
 
     def _own_state(self) -> State:
         """What a file holds beside the network and the optimizer."""
-        state = {name: np.asarray(v.numpy()) for name, v in self._own_variables().items()}
+        state = {name: value_of(v) for name, v in self._own_variables().items()}
         return state | {"drawn_seed": np.array(self._drawn_seed)}
 
     def _restore_own(self, state: State) -> None:
@@ -97,7 +98,7 @@ class StatefulModel(ReplicatedModel):
         self._drawn_seed = int(state["drawn_seed"])
 
     def _state(self) -> State:
-        others = {name: np.asarray(v.numpy()) for name, v in self._other_variables().items()}
+        others = {name: value_of(v) for name, v in self._other_variables().items()}
         return self._own_state() | others
 
     def _restore(self, state: State) -> None:

@@ -9,6 +9,7 @@ import tensorflow as tf
 from ..aliases import Batch, Logs, Tree
 from ..compat import internals
 from ..compat.loss_terms import LossTerm, loss_terms
+from ..compat.variables import are_finite
 from .fit_data import EMPTY
 
 
@@ -127,8 +128,7 @@ def check_batch(model: keras.Model, batch: Batch, outputs: Tree, first_row: int 
 
 def check_weights(model: keras.Model, logs: Logs) -> None:
     """Refuse the result of an epoch that left NaN or infinity in the loss or the weights."""
-    values = [logs.get("loss", 0.0), *(weight.numpy() for weight in model.network.weights)]
-    if not all(np.isfinite(value).all() for value in values):
+    if not (np.isfinite(logs.get("loss", 0.0)).all() and are_finite(model.network.weights)):
         raise DivergenceError(
             "Training gave NaN or infinite values, so the model was put back as it was. Look for "
             "NaN in the inputs and for labels out of range; if there are none, lower the learning "

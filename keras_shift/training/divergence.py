@@ -16,6 +16,7 @@ from ..compat import replicas
 from ..compat.specs import map_arrays
 from ..compat.split_batch import gathered
 from ..compat.strategies import on_replicas
+from ..compat.variables import are_finite, value_of
 from .checks import DivergenceError
 from .fit_data import ArrayData, FitData, packed
 
@@ -97,9 +98,9 @@ class DivergenceCheck:
 
         `earlier_loss` estimates how far the mean loss of the earlier fragments has risen.
         """
-        start = [weight.numpy() for weight in self._network.weights]
+        start = list(map(value_of, self._network.weights))
         history = train()
-        if not all(np.isfinite(v.numpy()).all() for v in self._model.optimizer.variables):
+        if not are_finite(self._model.optimizer.variables):
             raise DivergenceError(
                 "The optimizer's state overflowed, so the model was put back as it was. Scale the "
                 "inputs and targets, or lower the learning rate."

@@ -206,14 +206,14 @@ class Trainer:
             last = min(done + most, settings.epochs)
             last = next((e for e in range(done + 1, last) if settings.validates_after(e)), last)
             columns = run(np.stack(list(itertools.islice(orders, last - done))))
-            epochs = zip(*(column.tolist() for column in columns.values()), strict=True)
-            for epoch, row in enumerate(epochs, done):
-                logs = dict(zip(columns, row, strict=True))
-                if epoch + 1 == last:
-                    checks.check_weights(model, logs)
-                    if settings.validates_after(last):
-                        logs |= {f"val_{k}": v for k, v in self.validate(settings).items()}
-                history.on_epoch_end(epoch, logs)
+            logs = {name: column[-1].tolist() for name, column in columns.items()}
+            checks.check_weights(model, logs)
+            if settings.validates_after(last):
+                logs |= {f"val_{k}": v for k, v in self.validate(settings).items()}
+            history.epoch.extend(range(done, last - 1))
+            for name, column in columns.items():
+                history.history.setdefault(name, []).extend(column[:-1].tolist())
+            history.on_epoch_end(last - 1, logs)
             done = last
             if verbose:
                 progress.stateful_metrics.update(logs)
