@@ -1,10 +1,12 @@
 """Doing the runs that a folder lacks, and recording each as it ends."""
 
+import contextlib
 import functools
 import importlib.metadata
+import itertools
 import platform
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,6 +14,7 @@ from pathlib import Path
 from . import terminal
 from .errors import NeedsNewProcessError
 from .folder import Folder
+from .forked import forked_map
 from .hardware import Hardware
 from .records import Record, Result, Run, Status
 from .text import counted
@@ -26,8 +29,8 @@ class Job:
     """A run, and the function that does it.
 
     Attributes:
-        group: Jobs of one dataset that name the same group stay on one shard, as they should if
-            they share a trained model.
+        group: Jobs of one dataset that name the same group stay on one shard and in one process,
+            as they should if they share a trained or compiled model.
     """
 
     run: Run
@@ -35,14 +38,22 @@ class Job:
     group: str = ""
 
 
-def execute(jobs: Sequence[Job], folder: Folder, hardware: Hardware) -> int:
+Attempt = Callable[[Job], Record | None]
+Attempts = Generator[Record | None, None, None]
+
+
+def execute(jobs: Sequence[Job], folder: Folder, hardware: Hardware, processes: int = 1) -> int:
     """Do the jobs that `folder` does not hold yet, and return how many failed.
 
     Every worker of a cluster calls this with the same jobs. Only the chief touches the folder.
+    Several `processes` are forked from this one: `forked` says when that is possible.
     """
 
     def is_done(job: Job) -> bool:
         return hardware.chiefs_answer(lambda: folder.holds(job.run))
+
+    def attempt(job: Job) -> Record | None:
+        return None if is_done(job) else _attempt(job, hardware)  # another command may have done it
 
     pending = [job for job in jobs if not is_done(job)]
     if hardware.is_chief and len(pending) < len(jobs):
@@ -50,22 +61,38 @@ def execute(jobs: Sequence[Job], folder: Folder, hardware: Hardware) -> int:
             f"{folder.path} already holds {len(jobs) - len(pending):,} of "
             f"{counted(len(jobs), 'run')}."
         )
-    failures, mappings, last = 0, _mappings(), None
-    for job in terminal.progress(pending, lambda job: str(job.run), show=hardware.is_chief):
-        if is_done(job):  # by another process, meanwhile
-            continue
+    if processes > 1:
+        attempts = _side_by_side(attempt, pending, processes)
+    else:
+        attempts = _in_turn(attempt, pending, hardware)
+    failures = 0
+    with contextlib.closing(attempts):
+        for _ in terminal.progress(pending, lambda job: str(job.run), show=hardware.is_chief):
+            if (record := next(attempts)) is None:
+                continue
+            if hardware.is_chief:
+                folder.append([record])
+            if record.status == "failed":
+                failures += 1
+                terminal.warn(f"{record.run} failed: {record.error}")
+    return failures
+
+
+def _in_turn(attempt: Attempt, jobs: Sequence[Job], hardware: Hardware) -> Attempts:
+    mappings, last = _mappings(), None
+    for job in jobs:
         is_next_dataset = last and last.dataset != job.run.dataset
         if is_next_dataset and hardware.is_one_cpu and _mappings() - mappings > _MOST_MAPPINGS:
             raise NeedsNewProcessError
-        record = _attempt(job, hardware)
-        if hardware.is_chief:
-            folder.append([record])
-        if record.status == "failed":
-            failures += 1
-            terminal.warn(f"{job.run} failed: {record.error}")
-        else:
+        yield (record := attempt(job))
+        if record and record.status == "ok":
             last = job.run
-    return failures
+
+
+def _side_by_side(attempt: Attempt, jobs: Sequence[Job], processes: int) -> Attempts:
+    """Each dataset has new processes, which frees what XLA compiled for the last."""
+    for _, part in itertools.groupby(jobs, lambda job: job.run.dataset):
+        yield from forked_map(attempt, list(part), lambda job: job.group or job.run.id, processes)
 
 
 def _mappings() -> int:

@@ -34,6 +34,8 @@ class Hardware:
             name = "multi-worker" if _cluster() else "mirrored" if len(gpus) > 1 else "single"
         if name == "multi-worker":
             return cls._of_cluster()
+        if name == "single" and not gpus:  # listing devices starts TensorFlow, which bars a fork
+            return cls(name, tf.distribute.get_strategy(), ("/device:CPU:0",))
         found = tf.config.list_logical_devices("GPU" if gpus else "CPU")
         devices = tuple(device.name for device in found)
         if name == "mirrored":
@@ -72,7 +74,7 @@ class Hardware:
             "devices": list(self.devices),
             "gpus": [details.get("device_name", "GPU") for details in gpus],
             "processor": _processor(),
-            "cores": _cores(),
+            "cores": cores(),
         }
 
     def chiefs_answer(self, question: Callable[[], bool]) -> bool:
@@ -124,5 +126,6 @@ def _processor() -> str:
     return platform.processor() or platform.machine()
 
 
-def _cores() -> int | None:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+def cores() -> int:
+    has_affinity = hasattr(os, "sched_getaffinity")
+    return len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1

@@ -16,12 +16,14 @@ from ..comparison import networks
 from ..comparison.methods import DEFAULT_METHODS, METHODS, check_methods
 from ..comparison.metrics import METRICS
 from ..comparison.settings import MOST_FRAGMENTS, Scaling, Settings
+from ..datasets import Source
 from ..errors import users_input
 from ..records import Record
 from . import options
 
 DEMO = "wdbc"
 _SEEDS, _FEWER_SEEDS, _MANY_FRAGMENTS = 5, 3, 30
+_MOST_PROCESSES, _SMALL_TABLE_BYTES = 8, 2**25
 _FORMAT = ("delimiter", "decimal", "encoding", "header", "sheet")  # a coding holds the other flags
 
 
@@ -74,17 +76,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help=f"{', '.join(METRICS)} (default: accuracy, or r2 for regression)",
     )
-    options.add_hardware(parser)
+    options.add_hardware(parser).add_argument(
+        "--processes",
+        help="the most runs at once, for small tables and dense networks on a CPU under Linux "
+        f"(default: one for each core, up to {_MOST_PROCESSES})",
+        **whole,
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
+    can_fork = sys.platform == "linux" and "tensorflow" not in sys.modules
     names = arguments.data or [DEMO]
     sources = [options.load(name, arguments) for name in names]
 
     from ..comparison import references, runs, shift
     from ..execution import Job
     from ..folder import Folder
-    from ..hardware import Hardware
+    from ..hardware import Hardware, cores
     from .session import run_and_report, show_report
 
     hardware = Hardware.find(arguments.strategy)
@@ -99,14 +107,23 @@ def run(arguments: argparse.Namespace) -> int:
         if not arguments.scaling:
             settings = runs.with_scaling(source, settings)
         methods, seeds = _methods_and_seeds(arguments, settings.fragments)
-        jobs += runs.jobs("fragments", source, [settings], runs.as_defined(methods), seeds)
+        trained = runs.jobs("fragments", source, [settings], runs.as_defined(methods), seeds)
+        jobs += map(runs.grouped_by_method, trained)
         jobs += references.jobs(source, settings, seeds, _origin(name, arguments, settings))
         jobs.append(shift.job(source, settings))
+        can_fork &= hardware.is_one_cpu and _is_small(source, settings)
+    processes = (arguments.processes or min(cores(), _MOST_PROCESSES)) if can_fork else 1
     show = _show_json if arguments.json else show_report
-    status = run_and_report(jobs, Folder(arguments.out), hardware, show=show)
+    status = run_and_report(jobs, Folder(arguments.out), hardware, show=show, processes=processes)
     if hardware.is_chief and not (arguments.data or arguments.json):
         terminal.say("Now try your own data: keras-shift compare FILE --target COLUMN --by COLUMN")
     return status
+
+
+def _is_small(source: Source, settings: Settings) -> bool:
+    """Whether a run keeps only one core busy, and each process can afford a copy of the rows."""
+    x, is_dense = source.dataset.x, networks.hidden_widths(settings.network) is not None
+    return is_dense and x.ndim == 2 and x.nbytes <= _SMALL_TABLE_BYTES
 
 
 def _methods_and_seeds(arguments: argparse.Namespace, fragments: int) -> tuple[Sequence[str], int]:

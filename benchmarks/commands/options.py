@@ -79,7 +79,7 @@ def add_network(group: Group) -> None:
     )
 
 
-def add_hardware(parser: argparse.ArgumentParser) -> None:
+def add_hardware(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("hardware")
     group.add_argument(
         "--strategy",
@@ -98,6 +98,7 @@ def add_hardware(parser: argparse.ArgumentParser) -> None:
         metavar="TYPE",
         help="compute in float16 (the default type) or bfloat16",
     )
+    return group
 
 
 def load(name: str, arguments: argparse.Namespace) -> Source:

@@ -23,12 +23,13 @@ def run_and_report(
     hardware: Hardware,
     not_run: Sequence[Record] = (),
     show: Callable[[list[Record], Path], None] = show_report,
+    processes: int = 1,
 ) -> int:
     """Return the exit status: 1 if a run failed."""
     if hardware.is_chief:
         folder.create()
         folder.append(not_run)
-    failures = execute(jobs, folder, hardware)
+    failures = execute(jobs, folder, hardware, processes)
     if hardware.is_chief:
         asked = {job.run.id for job in jobs} | {record.run.id for record in not_run}
         records = [record for record in build.write(folder, reporters()) if record.run.id in asked]

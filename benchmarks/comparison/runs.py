@@ -20,7 +20,7 @@ from ..errors import users_input
 from ..execution import Job
 from ..hardware import Hardware
 from ..records import Record, Result, Run
-from .methods import METHODS
+from .methods import METHODS, merged
 from .metrics import METRICS
 from .networks import hidden_widths
 from .outcomes import with_next
@@ -54,6 +54,12 @@ def jobs(
             for variant in variants:
                 run = Run(kind, name, source.checksum, each.stored(), *variant, seed)
                 yield Job(run, functools.partial(_perform, run, source, each))
+
+
+def grouped_by_method(job: Job) -> Job:
+    """A method's seeds share what the first compiled, but a merge compiles anew each time."""
+    name = job.run.method
+    return job if METHODS[name].train is merged else dataclasses.replace(job, group=name)
 
 
 def with_scaling(source: Source, settings: Settings) -> Settings:

@@ -121,7 +121,7 @@ sys.exit(cli.main())
 def test_a_new_process_and_a_kill_change_no_result(command, sites, no_figures):
     shutil.copy(sites, "copy.csv")
     Path("doomed.py").write_text(DOOMED)
-    words = ["compare", sites, "copy.csv", *FLAGS.split()]
+    words = ["compare", sites, "copy.csv", *FLAGS.split(), "--processes", "1"]
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     killed = subprocess.run(
         [sys.executable, "doomed.py", *words], env=environment, capture_output=True, text=True
