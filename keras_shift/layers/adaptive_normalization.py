@@ -152,6 +152,11 @@ class AdaptiveNormalization(keras.layers.Layer):
                 self, x, channel_statistics.stored(self, x, centred=centred)
             )
 
+        if not learning:
+            self._warn_of_few_rows(x.shape[0])
+            if mask is None and self._is_plain(x):
+                return channel_statistics.normalize_by_own(self, x, self.averaging == "batch")
+
         mask = channel_statistics.aligned_mask(mask, x, self.axis)
         moments, count = channel_statistics.measure(
             x, mask, self.axis, centred=centred, pool=self._pool
@@ -159,19 +164,25 @@ class AdaptiveNormalization(keras.layers.Layer):
         if learning:
             self._track(moments, count)
         else:
-            self._warn_of_few_rows(x.shape[0])
             moments = self._with_prior(moments, count, x, mask)
         if channel_statistics.are_constant():
             moments = Moments(*map(ops.stop_gradient, moments))
         return channel_statistics.normalize(self, x, moments)
 
-    def _with_prior(self, moments: Moments, count: Tensor, x: Tensor, mask: Tensor) -> Moments:
-        """`moments` blended with the moving statistics, which a lone value gets whole."""
+    def _is_plain(self, x: Tensor) -> bool:
+        """Whether this replica's `x` alone gives the mean and variance, with their gradient."""
         rank = len(x.shape)
         positions = [size or 1 for i, size in enumerate(x.shape) if i and i != self.axis % rank]
-        if not self.prior_size and mask is None and math.prod(positions) > 1:
-            # The blend would change nothing, and its many small operations take noticeable time.
-            return moments
+        return (
+            self.statistic == "mean_std"
+            and not self.prior_size
+            and math.prod(positions) > 1
+            and (self.averaging == "instance" or replicas.count() == 1)
+            and not channel_statistics.are_constant()
+        )
+
+    def _with_prior(self, moments: Moments, count: Tensor, x: Tensor, mask: Tensor) -> Moments:
+        """`moments` blended with the moving statistics, which a lone value gets whole."""
         examples = self._examples(x, mask)
         share = ops.divide_no_nan(examples, examples + self.prior_size)
         if not self.prior_size:

@@ -10,7 +10,6 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import tensorflow as tf
 from keras import ops
 
 Tensor = Any
@@ -139,14 +138,7 @@ def measure(
         mean_square = average(ops.square(padded_with(0)))
         return Moments(ops.zeros_like(mean_square), mean_square), count
     mean = average(padded_with(0))
-    return Moments(mean, average(_squared_gaps(padded_with(mean), mean))), count
-
-
-def _squared_gaps(x: Tensor, mean: Tensor) -> Tensor:
-    if tuple(mean.shape) != (1,) * (len(x.shape) - 1) + (x.shape[-1],):
-        return tf.math.squared_difference(x, mean)
-    # On a CPU these two operations take less time than that one, which broadcasts slowly.
-    return ops.square(tf.nn.bias_add(x, -ops.reshape(mean, [-1])))
+    return Moments(mean, average(ops.square(padded_with(mean) - mean))), count
 
 
 def blend(first: Moments, second: Moments, share: Tensor) -> Moments:
@@ -180,3 +172,21 @@ def normalize(layer: Any, x: Tensor, moments: Moments) -> Tensor:
     if layer.beta is not None:
         offset = offset + per_channel(layer.beta, x, layer.axis)
     return ops.cast(x * scale + offset, layer.compute_dtype)
+
+
+def normalize_by_own(layer: Any, x: Tensor, across_rows: bool) -> Tensor:
+    """`measure` and `normalize` without a mask, in half the operations. They share `x - mean`."""
+    within = [i for i in range(1, len(x.shape)) if i != layer.axis % len(x.shape)]
+
+    def average(values: Tensor) -> Tensor:
+        per_row = ops.mean(values, within, keepdims=True)
+        return ops.mean(per_row, 0, keepdims=True) if across_rows else per_row
+
+    gaps = x - average(x)
+    scale = ops.rsqrt(average(ops.square(gaps)) + layer.epsilon)
+    if layer.gamma is not None:
+        scale = scale * per_channel(layer.gamma, x, layer.axis)
+    outputs = gaps * scale
+    if layer.beta is not None:
+        outputs = outputs + per_channel(layer.beta, x, layer.axis)
+    return ops.cast(outputs, layer.compute_dtype)
