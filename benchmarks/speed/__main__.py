@@ -52,7 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=groups, default=groups, help="what to measure")
     parser.add_argument("--rows", type=int, default=6400, help="the rows of an epoch")
-    parser.add_argument("--repeats", type=int, default=31, help="the most timed rounds")
+    parser.add_argument("--repeats", type=int, default=200, help="the most timed rounds")
     parser.add_argument(
         "--out",
         type=Path,

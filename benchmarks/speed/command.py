@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 
 import keras_shift as ks
 
@@ -13,12 +14,12 @@ from ..comparison.task import prepare
 from ..datasets import Source
 from ..memory import apart, peak_megabytes
 from .table import Row
-from .timing import compared, timed
+from .timing import alternately, compared, timed
 from .workloads import compiled
 
 _RUNNER = __name__.partition(".")[0]
 _FRAGMENTS, _SEEDS, _EPOCHS, _METHODS = 5, 20, 100, ("sequential", "c3")
-_MOST_ROUNDS = 3  # each starts a process, and takes tens of seconds
+_ROUNDS_ALONE = 5  # of a time that has no baseline
 _COMPARE = (
     f"compare pima --fragments {_FRAGMENTS} --seeds {_SEEDS} --epochs {_EPOCHS} "
     f"--methods {','.join(_METHODS)}"
@@ -36,20 +37,21 @@ def compare(rows: int, repeats: int) -> Iterator[Row]:
         for x, y in fragments:
             network.fit(x, y, settings.batch_size, _EPOCHS, verbose=0)
 
-    ours, stock = [], []
-    for _ in range(min(repeats, _MOST_ROUNDS)):
-        ours.append(timed(_command, _COMPARE))
-        stock.append(timed(stock_fits) * _SEEDS * len(_METHODS))
+    timers = {
+        "ours": partial(timed, _command, _COMPARE),
+        "stock": lambda: timed(stock_fits) * _SEEDS * len(_METHODS),
+    }
+    ours, stock = alternately(timers, repeats, warms_up=False).values()
     yield compared(_COMPARE, ours, stock, most=0.0167)  # 60 times as fast
 
 
 def demo(rows: int, repeats: int) -> Iterator[Row]:
-    seconds = [timed(_command, "compare") for _ in range(min(repeats, _MOST_ROUNDS))]
+    seconds = [timed(_command, "compare") for _ in range(min(repeats, _ROUNDS_ALONE))]
     yield Row("compare, the demo", statistics.median(seconds), target="under 60 s")
 
 
 def usage(rows: int, repeats: int) -> Iterator[Row]:
-    seconds = [timed(_python, "-m", _RUNNER, "--help") for _ in range(repeats)]
+    seconds = [timed(_python, "-m", _RUNNER, "--help") for _ in range(min(repeats, _ROUNDS_ALONE))]
     yield Row("keras-shift --help", statistics.median(seconds))
 
 
@@ -60,7 +62,7 @@ def more_runs(rows: int, repeats: int) -> Iterator[Row]:
 
 def _peak_of_runs(count: int) -> float:
     seeds = count // 4  # each has a run for the two methods, and for the two references
-    _command(f"compare pima --methods sequential,c3 --epochs 10 --seeds {seeds}")
+    _command(f"compare pima --methods sequential,c3 --epochs 10 --seeds {seeds} --processes 1")
     return peak_megabytes(of_children=True)
 
 

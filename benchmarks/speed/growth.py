@@ -48,7 +48,7 @@ def _more_rows(rows: int, repeats: int) -> tuple[dict[str, list[float]], float, 
     }
     actions["tenth"]()
     before = peak_megabytes()
-    return alternately(actions, min(repeats, 3)), before, peak_megabytes()
+    return alternately(actions, repeats), before, peak_megabytes()
 
 
 def _more_fragments() -> tuple[list[float], list[float]]:

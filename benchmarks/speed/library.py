@@ -96,7 +96,7 @@ def small_fragments(rows: int, repeats: int) -> Iterator[Row]:
             "stock": lambda: sum(timed_pass(stock.fit, x, y, epochs=20) for x, y in fragments),
             "ours": lambda: timed(model.fit_fragments, fragments, epochs=20, verbose=0),
         },
-        min(repeats, 3),
+        repeats,
     )
     measure = "fit_fragments, 5 × 100 rows, 20 epochs"
     yield compared(measure, seconds["ours"], seconds["stock"], 1.0)

@@ -33,7 +33,7 @@ def rotated_run(rows: int, repeats: int) -> Iterator[Row]:
         "moments": partial(timed, run, ks.FisherModel, rehearsal="moments"),
         "sequential": partial(timed, run, ks.DistributedModel),
     }
-    seconds = alternately(timers, min(repeats, 2))
+    seconds = alternately(timers, repeats, warms_up=False)
     measure = f"A whole run on {name} with moments, against sequential"
     yield compared(measure, seconds["moments"], seconds["sequential"], 2.2)
 
@@ -51,7 +51,7 @@ def saved_moments(rows: int, repeats: int) -> Iterator[Row]:
 
 
 def merge(rows: int, repeats: int) -> Iterator[Row]:
-    name, seconds, peaks = apart(_merge, min(repeats, 2))
+    name, seconds, peaks = apart(_merge, repeats)
     measure = f"merge, LeNet with moments of {name}: {_MANY_SITES} sites, against {_FEW_SITES}"
     yield compared(measure, seconds["many"], seconds["few"], _MANY_SITES / _FEW_SITES)
     per_site = (peaks[1] - peaks[0]) / (_MANY_SITES - _FEW_SITES)
@@ -65,16 +65,17 @@ def _merge(repeats: int) -> tuple[str, dict[str, list[float]], list[float]]:
     model = compiled(ks.FisherModel(NETWORKS["LeNet"](), rehearsal="moments"))
     start, peaks = model.network.get_weights(), []
     sites: list[ks.FisherModel] = []
-    seconds: dict[str, list[float]] = {}
+    timers = {}
     for key, count in (("few", _FEW_SITES), ("many", _MANY_SITES)):
         for fragment in fragments[len(sites) : count]:
             model.network.set_weights(start)
             model.reset()
             model.fit_fragments([fragment], 1, 64, verbose=0)
             sites.append(model.copy())
-        seconds |= alternately({key: partial(timed, ks.merge, sites, verbose=0)}, repeats)
+        timers[key] = partial(timed, ks.merge, list(sites), verbose=0)
+        timers[key]()
         peaks.append(peak_megabytes())
-    return name, seconds, peaks
+    return name, alternately(timers, repeats, warms_up=False), peaks
 
 
 def _rotated(rows: int, count: int) -> tuple[str, list[tuple[np.ndarray, np.ndarray]]]:

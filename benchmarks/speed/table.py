@@ -17,7 +17,7 @@ class Row(NamedTuple):
         target: What the ratio, or a value that stands alone, should come to.
         rounds: How many were timed.
         margin: Half the width of the ratio's 95% interval, as a share of the ratio.
-        quartiles: Those of the single rounds' ratios, in records that have no margin.
+        quartiles: Those of the single rounds' ratios, which only an earlier release's records have.
     """
 
     measure: str

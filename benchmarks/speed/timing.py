@@ -13,7 +13,7 @@ from .table import Row
 
 Seconds = dict[str, list[float]]
 
-_MARGIN, _FEWEST_ROUNDS = 0.03, 7
+_MARGIN, _FEWEST_ROUNDS, _MOST_SECONDS = 0.03, 7, 600
 _TRIMMED = 0.2  # of the rounds, at each end: another program's burst spoils a few
 
 
@@ -39,19 +39,24 @@ def timed_pass(method: Callable[..., object], *args: Any, **kwargs: Any) -> floa
     return times[-1] - times[0]
 
 
-def alternately(timers: Mapping[str, Callable[[], float]], repeats: int) -> Seconds:
-    """Each timer's results, for `repeats` rounds or until every ratio is known to 3%.
+def alternately(
+    timers: Mapping[str, Callable[[], float]], repeats: int, *, warms_up: bool = True
+) -> Seconds:
+    """Each timer's results, until every ratio is known to 3%, or for `repeats` rounds or 10 min.
 
-    A first round, which pays for tracing, is left out.
+    With `warms_up`, a first round, which pays for tracing, is left out.
     """
-    for timer in timers.values():
-        timer()
+    if warms_up:
+        for timer in timers.values():
+            timer()
     seconds: Seconds = {name: [] for name in timers}
+    deadline = time.monotonic() + _MOST_SECONDS
     for rounds in range(1, repeats + 1):
         for name, timer in timers.items():
             seconds[name].append(timer())
         pairs = itertools.combinations(seconds.values(), 2)
-        if rounds >= _FEWEST_ROUNDS and all(_margin(*pair) <= _MARGIN for pair in pairs):
+        is_known = rounds >= _FEWEST_ROUNDS and all(_margin(*pair) <= _MARGIN for pair in pairs)
+        if is_known or time.monotonic() > deadline:
             break
     return seconds
 
