@@ -28,9 +28,6 @@ POLICIES = ("float32", "mixed_float16", "mixed_bfloat16")
 # The largest error, as a share of the result's norm. TF32 keeps as many digits as float16.
 TOLERANCES = {"float32": 1e-4, "tf32": 0.01, "mixed_float16": 0.01, "mixed_bfloat16": 0.05}
 
-# A merge takes a thousand steps of Adam, which magnify the last digit into the third.
-MERGED_TOLERANCE = 0.03
-
 # `make test` runs each model and method once, and every precision on one device and on two.
 QUICK = {
     ("diagonal_with_the_trace", 1, "mixed_bfloat16"),
@@ -55,8 +52,7 @@ def assert_agree(found, expected, precision):
         name: float(np.linalg.norm(found[name] - values) / np.linalg.norm(values))
         for name, values in expected.items()
     }
-    limits = dict.fromkeys(errors, TOLERANCES[precision]) | {"merged": MERGED_TOLERANCE}
-    too_large = {name: error for name, error in errors.items() if not error < limits[name]}
+    too_large = {name: error for name, error in errors.items() if not error < TOLERANCES[precision]}
     assert not too_large
 
 

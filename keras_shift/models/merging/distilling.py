@@ -78,12 +78,11 @@ def _labelled_draws(
     student: FisherModel, sites: Sequence[Site], rng: np.random.Generator
 ) -> ArrayData:
     """Draws from every site, by its rows. `student` takes each site's weights to label them."""
-    keeping = [site for site in sites if site.memory.store]
-    stores = [site.memory.store for site in sites if site.memory.store]
+    kept = [(site, site.memory.store) for site in sites if site.memory.store]
     teacher, parts = Teacher(student), []
-    count = min(_DRAWS, max(MAX_BYTES // teacher.bytes_per_draw(stores[0]), _BATCH_SIZE))
-    counts = apportioned(np.array([store.weight for store in stores]), count, rng)
-    for site, store, rows in zip(keeping, stores, counts, strict=True):
+    count = min(_DRAWS, max(MAX_BYTES // teacher.bytes_per_draw(kept[0][1]), _BATCH_SIZE))
+    counts = apportioned(np.array([store.weight for _, store in kept]), count, rng)
+    for (site, store), rows in zip(kept, counts, strict=True):
         if rows:
             draws = store.draw(rows, rng)
             student.network.set_weights(site.model.network.get_weights())

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ...states import checksum
 from ..fisher_model import FisherModel
 from . import checks
@@ -35,4 +37,10 @@ def sites_of(
     checks.require_nothing_shared(sites)
     if inherited is None:
         checks.warn_of_other_starts(sites)
-    return sorted(sites, key=lambda site: site.memory.marks), inherited
+    return sorted(sites, key=_place), inherited
+
+
+def _place(site: Site) -> tuple[float, float, tuple[int, ...]]:
+    """The order decides the draws. Checksums come last, since any rounding changes them."""
+    size = sum(np.square(array, dtype=float).sum() for array in site.weights.values())
+    return site.memory.posterior.rows, size, site.memory.marks
