@@ -120,6 +120,18 @@ def rehearsal(strategy, folder):
     return outcome(model, *histories) | {"draws": model.draw(5)[0]}
 
 
+def merging_and_a_new_class(strategy, folder):
+    with strategy.scope():
+        start = fisher_model(mlp(), optimizer="sgd", rehearsal="moments", seed=0)
+    sites = [start.copy() for _ in FRAGMENTS]
+    for site, fragment in zip(sites, FRAGMENTS, strict=True):
+        site.fit_fragments([fragment], 2, 32, verbose=0)
+    model = ks.add_classes(ks.merge(sites, verbose=0), 1)
+    assert model.distribute_strategy.num_replicas_in_sync == strategy.num_replicas_in_sync
+    x, y = VALIDATION
+    return outcome(model, *model.fit_fragments([(x, y + 1)], 2, 32, verbose=0))
+
+
 def unequal_shares(strategy, folder):
     """A share that ends six steps early, an empty one on the chief, and two of unknown length."""
     with strategy.scope():
@@ -198,6 +210,7 @@ JOBS = {
         each_row_once_in_a_shuffled_epoch,
         dynamic_weighting,
         rehearsal,
+        merging_and_a_new_class,
         unequal_shares,
         samples_of_shares,
     )

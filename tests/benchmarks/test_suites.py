@@ -226,7 +226,8 @@ def test_our_suites_run(command, name, scale):
     assert status == 0, err
     found = records("out").values()
     assert found
-    assert all(0 <= record.result.score <= (5 if name == "weighting" else 1) for record in found)
+    most = {"squared error": 5, "accuracy (%)": 100}
+    assert all(0 <= each.result.score <= most.get(each.result.metric, 1) for each in found)
     assert all(record.run.dataset in Path("out/report.md").read_text() for record in found)
     assert ("adaptive statistics" in out) == (name == "drift")
 

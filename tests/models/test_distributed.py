@@ -51,7 +51,9 @@ def assert_same(found, expected, atol=1e-4):
         np.testing.assert_allclose(found[name], expected[name], atol=atol, rtol=0, err_msg=name)
 
 
-@slow_but(*JOBS.keys() - {"rehearsal", "unequal_shares", "samples_of_shares"})
+@slow_but(
+    *JOBS.keys() - {"rehearsal", "merging_and_a_new_class", "unequal_shares", "samples_of_shares"}
+)
 def test_two_replicas(job, on_one_device, mirrored, tmp_path):
     assert_same(JOBS[job](mirrored, tmp_path), on_one_device(job))
 
