@@ -62,12 +62,13 @@ def execute(jobs: Sequence[Job], folder: Folder, hardware: Hardware, processes: 
             f"{counted(len(jobs), 'run')}."
         )
     if processes > 1:
-        attempts = _side_by_side(attempt, pending, processes)
+        attempts = _side_by_side(attempt, pending, hardware, processes)
     else:
         attempts = _in_turn(attempt, pending, hardware)
+    labels = [job.run.dataset if processes > 1 else str(job.run) for job in pending]
     failures = 0
     with contextlib.closing(attempts):
-        for _ in terminal.progress(pending, lambda job: str(job.run), show=hardware.is_chief):
+        for _ in terminal.progress(labels, str, show=hardware.is_chief):
             if (record := next(attempts)) is None:
                 continue
             if hardware.is_chief:
@@ -89,10 +90,19 @@ def _in_turn(attempt: Attempt, jobs: Sequence[Job], hardware: Hardware) -> Attem
             last = job.run
 
 
-def _side_by_side(attempt: Attempt, jobs: Sequence[Job], processes: int) -> Attempts:
+def _side_by_side(
+    attempt: Attempt, jobs: Sequence[Job], hardware: Hardware, processes: int
+) -> Attempts:
     """Each dataset has new processes, which frees what XLA compiled for the last."""
-    for _, part in itertools.groupby(jobs, lambda job: job.run.dataset):
-        yield from forked_map(attempt, list(part), lambda job: job.group or job.run.id, processes)
+    parts = (list(part) for _, part in itertools.groupby(jobs, lambda job: job.run.dataset))
+    for part in parts:
+        undone = yield from forked_map(attempt, part, lambda j: j.group or j.run.id, processes)
+        if undone:
+            terminal.warn(
+                "a process ended early, so the remaining runs are done one at a time. If memory "
+                "ran out, lower --processes."
+            )
+            yield from _in_turn(attempt, list(itertools.chain(undone, *parts)), hardware)
 
 
 def _mappings() -> int:

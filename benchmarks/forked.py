@@ -6,9 +6,12 @@ OpenMP code, whose thread pools a child would wait for without end.
 
 import contextlib
 import multiprocessing
+import os
 import signal
+import sys
+import threading
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
@@ -21,11 +24,13 @@ def forked_map(
     items: Sequence[Item],
     group_of: Callable[[Item], Hashable],
     processes: int,
-) -> Iterator[Answer]:
+) -> Generator[Answer, None, list[Item]]:
     """`work` of each item, in the order in which they end. A group's items share one process.
 
-    This process shows the children's warnings, and does what a child that died has left undone.
-    Closing the iterator ends the children.
+    This process shows the children's warnings. Closing the generator ends the children.
+
+    Returns:
+        The items that are left undone, because a child died.
     """
     groups = list(map(group_of, items))
     undone = dict(enumerate(items))
@@ -55,13 +60,7 @@ def forked_map(
             for message in messages:
                 warnings.warn(message, stacklevel=1)
             yield answer
-    if undone:
-        warnings.warn(
-            "a process ended early, so its runs are done one at a time. If memory ran out, lower "
-            "--processes.",
-            stacklevel=1,
-        )
-    yield from map(work, undone.values())
+    return list(undone.values())
 
 
 @contextlib.contextmanager
@@ -72,7 +71,7 @@ def _children(work: Callable[[int], object], count: int) -> Iterator[list[Connec
         for _ in range(count):
             ours, theirs = context.Pipe()
             pipes.append(stack.enter_context(ours))
-            child = context.Process(target=_serve, args=(work, theirs, pipes), daemon=True)
+            child = context.Process(target=_serve, args=(work, theirs), daemon=True)
             with theirs:
                 child.start()
             stack.callback(child.join)
@@ -80,13 +79,13 @@ def _children(work: Callable[[int], object], count: int) -> Iterator[list[Connec
         yield pipes
 
 
-def _serve(work: Callable[[int], object], pipe: Connection, parents: list[Connection]) -> None:
+def _serve(work: Callable[[int], object], pipe: Connection) -> None:
     import tensorflow as tf
     from threadpoolctl import threadpool_limits
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
-    for end in parents:  # so that `pipe` breaks when the parent is gone
-        end.close()
+    sys.stderr = sys.__stderr__  # a progress bar's stand-in may have been forked with its lock held
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         tf.config.threading.set_inter_op_parallelism_threads(1)
     except RuntimeError:  # TensorFlow had started in the parent
@@ -98,3 +97,10 @@ def _serve(work: Callable[[int], object], pipe: Connection, parents: list[Connec
         while True:
             pipe.send((work(pipe.recv()), messages))
             messages.clear()
+
+
+def _end_with_parent() -> None:
+    """A parent that is killed cannot end its children."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -24,6 +24,7 @@ from . import options
 DEMO = "wdbc"
 _SEEDS, _FEWER_SEEDS, _MANY_FRAGMENTS = 5, 3, 30
 _MOST_PROCESSES, _SMALL_TABLE_BYTES = 8, 2**25
+_FORKED = "small tables and dense networks on one CPU under Linux"
 _FORMAT = ("delimiter", "decimal", "encoding", "header", "sheet")  # a coding holds the other flags
 
 
@@ -78,7 +79,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     options.add_hardware(parser).add_argument(
         "--processes",
-        help="the most runs at once, for small tables and dense networks on a CPU under Linux "
+        help=f"the most runs at once, for {_FORKED} "
         f"(default: one for each core, up to {_MOST_PROCESSES})",
         **whole,
     )
@@ -113,6 +114,8 @@ def run(arguments: argparse.Namespace) -> int:
         jobs.append(shift.job(source, settings))
         can_fork &= hardware.is_one_cpu and _is_small(source, settings)
     processes = (arguments.processes or min(cores(), _MOST_PROCESSES)) if can_fork else 1
+    if processes < (arguments.processes or 1):
+        terminal.note(f"One process does the runs: --processes is only for {_FORKED}.")
     show = _show_json if arguments.json else show_report
     status = run_and_report(jobs, Folder(arguments.out), hardware, show=show, processes=processes)
     if hardware.is_chief and not (arguments.data or arguments.json):

@@ -4,7 +4,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import keras_shift as ks
@@ -37,7 +37,7 @@ def compare(rows: int, repeats: int) -> Iterator[Row]:
         for x, y in fragments:
             network.fit(x, y, settings.batch_size, _EPOCHS, verbose=0)
 
-    timers = {
+    timers: dict[str, Callable[[], float]] = {
         "ours": partial(timed, _command, _COMPARE),
         "stock": lambda: timed(stock_fits) * _SEEDS * len(_METHODS),
     }

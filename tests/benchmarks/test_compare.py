@@ -134,6 +134,11 @@ def test_a_new_process_and_a_kill_change_no_result(command, sites, no_figures):
     assert Path("out/results.csv").read_text() == Path("unbroken/results.csv").read_text()
 
 
+def test_processes_that_cannot_be_had_are_noted(compare, no_figures):
+    assert "One process does the runs" in compare("--processes 2").err
+    assert "One process" not in compare().err
+
+
 def test_collapsed_weights_give_one_warning(compare, sites, no_figures):
     rows = [line.split(",") for line in sites.read_text().splitlines()]
     far = {"north": "-500", "south": "500"}

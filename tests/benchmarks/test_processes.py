@@ -25,6 +25,7 @@ from benchmarks import cli, execution
 from benchmarks.comparison.methods import METHODS, Method, sequential
 from benchmarks.report import plotting
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts deaf to it
 first, attempt = os.getpid(), execution._attempt
 
 
@@ -45,7 +46,7 @@ def broken(learner, data):
 
 
 def slow(learner, data):
-    time.sleep(0.2)
+    time.sleep(1000 * learner.seed)
     raise TimeoutError
 
 
@@ -102,7 +103,7 @@ def test_processes_give_the_results_of_one_whatever_happens_to_them(
 
 @pytest.mark.parametrize("stop", ["Ctrl-C", pytest.param("kill", marks=pytest.mark.slow)])
 def test_a_stop_keeps_finished_runs_and_leaves_no_process(start, stop):
-    process = start("--methods slow --seeds 500 --processes 2")
+    process = start("--methods slow --processes 2")
     records = Path("out/records.jsonl")
     while process.poll() is None and not (records.exists() and b'"slow"' in records.read_bytes()):
         time.sleep(0.05)
@@ -110,15 +111,15 @@ def test_a_stop_keeps_finished_runs_and_leaves_no_process(start, stop):
         process.kill()
     else:
         os.killpg(process.pid, signal.SIGINT)
-    out, err = process.communicate(timeout=60)  # a child that lived on would hold the pipes open
+    _, err = process.communicate(timeout=60)  # a child that lived on would hold the pipes open
     assert process.returncode == (-signal.SIGKILL if stop == "kill" else 130)
     assert "Traceback" not in err
     assert ("slow", 0) in outcomes("out")
-    assert out.count("ran slow") < 500
 
 
 @pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 def test_no_child_works_once_tensorflow_has_started():
     tf.constant(0)
-    with pytest.warns(UserWarning, match="one at a time"):
-        assert list(forked_map(lambda _: os.getpid(), "ab", str, 2)) == [os.getpid()] * 2
+    with pytest.raises(StopIteration) as end:
+        next(forked_map(str.upper, "ab", str, 2))
+    assert end.value.value == ["a", "b"]

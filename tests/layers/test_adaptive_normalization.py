@@ -198,13 +198,13 @@ def test_a_mask_over_the_leading_axes_covers_the_rest():
 
 
 @every_variant
-@pytest.mark.parametrize("rows", [0, 2])
-def test_a_batch_without_values_teaches_nothing(variant, rows):
+@pytest.mark.parametrize(("rows", "training"), [(0, True), (2, True), (0, False)])
+def test_a_batch_without_values_teaches_nothing(variant, rows, training):
     layer = trained((None, 4, 2), **variant)
     before = layer.get_weights()
     with tf.GradientTape() as tape:
         mask = np.zeros((rows, 4), bool) if rows else None
-        loss = tf.reduce_sum(layer(features(rows, 4, 2), training=True, mask=mask))
+        loss = tf.reduce_sum(layer(features(rows, 4, 2), training=training, mask=mask))
     assert np.isfinite(tape.gradient(loss, layer.trainable_weights)).all()
     np.testing.assert_array_equal(layer.get_weights(), before)
 
