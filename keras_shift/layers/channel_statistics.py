@@ -177,14 +177,15 @@ def normalize(layer: Any, x: Tensor, moments: Moments) -> Tensor:
 def normalize_by_own(layer: Any, x: Tensor, across_rows: bool) -> Tensor:
     """`measure` and `normalize` without a mask, in half the operations. They share `x - mean`."""
     within = [i for i in range(1, len(x.shape)) if i != layer.axis % len(x.shape)]
-    rows = ops.cast(ops.maximum(ops.shape(x)[0], 1), x.dtype)
 
     def average(values: Tensor) -> Tensor:
         per_row = ops.mean(values, within, keepdims=True)
-        return ops.sum(per_row, 0, keepdims=True) / rows if across_rows else per_row
+        return ops.mean(per_row, 0, keepdims=True) if across_rows else per_row
 
     gaps = x - average(x)
-    scale = ops.rsqrt(average(ops.square(gaps)) + layer.epsilon)
+    # The NaN of an empty batch would reach gamma's gradient.
+    variance = ops.where(ops.size(x) > 0, average(ops.square(gaps)), 0.0)
+    scale = ops.rsqrt(variance + layer.epsilon)
     if layer.gamma is not None:
         scale = scale * per_channel(layer.gamma, x, layer.axis)
     outputs = gaps * scale
