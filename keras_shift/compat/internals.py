@@ -4,6 +4,7 @@ import contextlib
 import threading
 from collections import UserList
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import keras
@@ -180,6 +181,17 @@ def fresh_optimizer(optimizer: keras.Optimizer) -> keras.Optimizer:
     if inner_optimizer(optimizer) is optimizer:
         return fresh
     return type(optimizer)(fresh, optimizer.initial_scale, optimizer.dynamic_growth_steps)
+
+
+def leave_unsaved(optimizer: keras.Optimizer) -> None:
+    """Keep an optimizer's state out of saved files. One that a file does hold is still loaded."""
+
+    def load(each: keras.Optimizer, store: Any) -> None:
+        if len(store.keys()):
+            type(each).load_own_variables(each, store)
+
+    for each in (optimizer, inner_optimizer(optimizer)):
+        vars(each).update(save_own_variables=lambda _: None, load_own_variables=partial(load, each))
 
 
 def updated_by(optimizer: keras.Optimizer) -> list[keras.Variable]:

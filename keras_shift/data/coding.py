@@ -10,7 +10,7 @@ import numpy as np
 from .errors import DataError
 from .scaler import Scaler
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _VALUES_AT_ONCE = 2**22
 FEW_ROWS = 30
 _SCALER_ROWS = 2_000  # of images or sequences, which have many values each
@@ -48,7 +48,8 @@ class Column:
 class Coding:
     """A dataset's columns, categories, classes and scaling, to read other files in the same way.
 
-    Take one from `Dataset.coding`, and give it to `load`. It holds no rows.
+    Take one from `Dataset.coding`, and give it to `load`. That one names every category and is
+    scaled to every row, so it should stay with them. A `TabularModel`'s is screened for travel.
 
     Attributes:
         columns: A table's input columns, in the order of `x`. Empty for images and sequences.
@@ -61,6 +62,7 @@ class Coding:
         unknown: The columns that had no value at all, and may turn out not to hold numbers.
         missing: The values that the user declared to mean "no value".
         keep_case: Whether labels that differ only in letter case are different.
+        is_screened: Whether it is known to describe no fewer than 10 rows.
 
     Example:
         >>> dataset = ks.data.load("pima")
@@ -79,6 +81,7 @@ class Coding:
     unknown: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
     keep_case: bool = False
+    is_screened: bool = False
 
     def __post_init__(self) -> None:
         width = len(self.feature_names) if len(self.shape) == 1 else self.shape[-1]
@@ -100,9 +103,9 @@ class Coding:
         columns = tuple(replace(column, missing=0) for column in columns)
         if x.ndim > 2:
             sample = x[:: max(len(x) // _SCALER_ROWS, 1)].reshape(-1, x.shape[-1])
-            scaler = Scaler(log=False).fit(sample)
+            scaler = Scaler(False, exact=True).fit(sample)
         else:
-            scaler = Scaler().fit(x)
+            scaler = Scaler(exact=True).fit(x)
             if len(x) < FEW_ROWS:  # their spread can be tiny by chance
                 floor = np.where(scaler.log_, 0, np.abs(scaler.mean_) / len(x))
                 scaler.scale_ = np.maximum(scaler.scale_, floor)
@@ -163,6 +166,7 @@ class Coding:
             "unknown": list(self.unknown),
             "missing": list(self.missing),
             "keep_case": self.keep_case,
+            "is_screened": self.is_screened,
         }
 
     @classmethod

@@ -212,7 +212,7 @@ def _first_component(dataset: Dataset) -> np.ndarray:
     from scipy.sparse.linalg import svds
 
     x = dataset.x.reshape(len(dataset.x), -1)
-    z = x.astype(np.float32) if dataset.is_image else Scaler(log=False).fit_transform(x)
+    z = x.astype(np.float32) if dataset.is_image else Scaler(False, exact=True).fit_transform(x)
     z -= z.mean(axis=0)
     if not z.any():
         return np.zeros(len(z))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -10,9 +11,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
+from .. import disclosure
 from ..files import written_atomically
 from ..text import listing, quote
-from .errors import DataError
+from .errors import DataError, DataWarning
 
 _FORMAT_VERSION = 1
 KNEE = 4.0  # standard deviations; values further out grow only logarithmically
@@ -28,11 +30,17 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     Columns of zeros and ones are only centred. A column that is constant or empty in the fitted
     rows still passes on what later rows hold.
 
+    A saved scaler must not give a row away. So a column in which fewer than 10 rows have a value
+    counts as empty, one in which so few differ from the rest counts as constant, and extreme values
+    are drawn in before they are measured.
+
     It is a scikit-learn transformer, so it can be a step of a `Pipeline`.
 
     Args:
         log: Which columns get `sign(x) * log1p(|x|)` first: all (`True`), none (`False`), or
             those with a skew above 1 that the logarithm reduces (`"auto"`).
+        exact: Measure every value as it is, for a scaler that stays with its rows. A table of fewer
+            than 10 rows is always measured so.
 
     Attributes:
         log_: For each column, whether it gets the logarithm.
@@ -45,16 +53,19 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         [[1.0], [0.0]]
     """
 
-    def __init__(self, log: bool | Literal["auto"] = "auto") -> None:
+    _has_few_rows = False
+
+    def __init__(self, log: bool | Literal["auto"] = "auto", *, exact: bool = False) -> None:
         if log not in (True, False, "auto"):
             raise ValueError(f"log must be True, False or 'auto'. Received: {log!r}")
-        self.log = log
+        self.log, self.exact = log, exact
 
     def fit(self, x: ArrayLike, y: object = None) -> Self:
         """Learns each column's statistics from `x`, the training rows, and returns the scaler."""
         names, x = _names(x), _table(x)
         if not len(x):
             raise DataError("A Scaler cannot be fitted on no rows.")
+        self._has_few_rows = len(x) < disclosure.FEWEST_ROWS
         fitted = [self._fit_column(column[~np.isnan(column)].astype(float)) for column in x.T]
         self.log_, self.mean_, self.scale_ = map(np.array, zip(*fitted, strict=True))
         self._name_features(names)
@@ -113,6 +124,9 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the fitted scaler as JSON, whole or not at all."""
+        if self._has_few_rows:
+            message = "This Scaler was fitted on so few rows that its file gives them away."
+            warnings.warn(message, DataWarning, stacklevel=2)
         with written_atomically(Path(path)) as draft:
             draft.write_text(json.dumps(self.get_config()))
 
@@ -141,13 +155,18 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             raise NotFittedError("This Scaler is not fitted. Call fit on the training rows first.")
 
     def _fit_column(self, values: np.ndarray) -> tuple[bool, float, float]:
-        if not len(values):
+        is_exact = self.exact or self._has_few_rows
+        if len(values) < (1 if is_exact else disclosure.FEWEST_ROWS):
             return bool(self.log), 0.0, 1.0
-        if ((values == 0) | (values == 1)).all():
-            return False, values.mean(), 1.0
-        logged = _signed_log(values)
-        log = _skew(values) > max(1, _skew(logged)) if self.log == "auto" else bool(self.log)
-        values = logged if log else values
+
+        def measured(column: np.ndarray) -> np.ndarray:
+            return column if is_exact else disclosure.without_rare_cells(column)
+
+        plain, logged = measured(values), measured(_signed_log(values))
+        if ((plain == 0) | (plain == 1)).all():
+            return False, plain.mean(), 1.0
+        log = _skew(plain) > max(1, _skew(logged)) if self.log == "auto" else bool(self.log)
+        values = logged if log else plain
         mean = values.mean()
         return log, mean, values.std() if np.ptp(values) else max(abs(mean), 1.0)
 

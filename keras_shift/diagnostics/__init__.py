@@ -3,10 +3,12 @@
 `shift_test`, `diagnose_shift` and `kl_matrix` compare samples, and need no model.
 `check_adaptation` says whether a trained model should be adapted to new inputs.
 `feature_statistics` and `probe_invariance` look inside it. The `plot_` functions draw the results.
+`audit` measures what a model's file tells of the rows that it learned from.
 """
 
 from .adaptation_check import AdaptationCheck, check_adaptation, plot_adaptation_check
 from .divergence import kl_matrix, plot_kl_matrix
+from .membership import Audit, audit
 from .normalized_features import FeatureStatistics, feature_statistics, plot_feature_statistics
 from .permutation import FeatureShift, ShiftTest, shift_test
 from .probe import InvarianceProbe, plot_invariance, probe_invariance
@@ -14,12 +16,14 @@ from .shift_report import ClassShareTest, ShiftReport, diagnose_shift
 
 __all__ = [
     "AdaptationCheck",
+    "Audit",
     "ClassShareTest",
     "FeatureShift",
     "FeatureStatistics",
     "InvarianceProbe",
     "ShiftReport",
     "ShiftTest",
+    "audit",
     "check_adaptation",
     "diagnose_shift",
     "feature_statistics",

@@ -57,6 +57,10 @@ class FisherPass:
         batch: The shapes and dtypes of a batch.
         outputs: The network's symbolic outputs for it.
         estimator: One of `ESTIMATORS`.
+
+    Attributes:
+        terms: The model's losses, on symbolic outputs.
+        estimator: With `"auto"` resolved.
     """
 
     def __init__(
@@ -74,8 +78,8 @@ class FisherPass:
         ]
         self._keys = [key for key in weights.variables if key in like.shapes]
         self._anchored = list(like.anchor)
-        self._terms = loss_terms(model, batch[1], outputs, None)
-        self._estimator = resolve_estimator(estimator, self._terms)
+        self.terms = loss_terms(model, batch[1], outputs, None)
+        self.estimator = resolve_estimator(estimator, self.terms)
         scalars = [tf.TensorSpec([], dtype) for dtype in (tf.int32, tf.int64)]
         self._steps = Traces(self._add_batch, [block.arrays for block in self._blocks], *scalars)
 
@@ -118,12 +122,13 @@ class FisherPass:
             replace(block, arrays=arrays).map(np.asarray)
             for block, arrays in zip(self._blocks, sums, strict=True)
         )
-        return Posterior(self._weights.read(self._anchored), blocks, float(rows), float(rows), 1.0)
+        counts = dict.fromkeys(("rows", "all_rows", "real_rows"), float(rows))
+        return Posterior(self._weights.read(self._anchored), blocks, fragments=1.0, **counts)
 
     def mean_trace(self, batch: Batch) -> tf.Tensor:
         """This replica's part of the global batch's mean trace. Differentiable."""
-        estimator = self._estimator
-        directions = exact_directions(self._terms) if estimator == "exact" else 1
+        estimator = self.estimator
+        directions = exact_directions(self.terms) if estimator == "exact" else 1
         if estimator == "sampled" or directions is None or directions > _MOST_TRACE_DIRECTIONS:
             estimator, directions = "signs", 1  # drawn labels would bias the gradient
         trace = summed_trace(self._model, self.plan, batch, estimator, directions)
@@ -138,14 +143,14 @@ class FisherPass:
     def _measure_replica(self, rows: Any, direction: tf.Tensor, seed: tf.Tensor) -> Any:
         batch, numbers = rows
         noise = RowNoise(seed, numbers)
-        forward = ForwardPass(self._model, self.plan, batch, self._estimator, noise)
+        forward = ForwardPass(self._model, self.plan, batch, self.estimator, noise)
         gradients, variables = ExampleGradients(forward, direction), self._weights.variables
         added = [b.measure(gradients, [variables[key] for key in b.shapes]) for b in self._blocks]
         totals = tf.nest.map_structure(
             lambda sum_: replicas.total(tf.cast(sum_, tf.float32)), added
         )
         directions = tf.cast(forward.directions.count(), tf.float32)
-        if self._estimator == "exact":  # another worker's sequences may be longer
+        if self.estimator == "exact":  # another worker's sequences may be longer
             directions = tf.reduce_max(replicas.gather(directions[None]))
         return totals, directions
 

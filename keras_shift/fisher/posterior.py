@@ -9,10 +9,10 @@ import tensorflow as tf
 
 from ..aliases import Key, Shape, State
 from ..states import decoded, encoded, section, under
-from .structures import STRUCTURES, Block
+from .structures import STRUCTURES, Block, Diagonal
 from .structures.block import Vectors, taken, unmoved
 
-COUNTS = ("rows", "all_rows", "fragments")
+COUNTS = ("rows", "all_rows", "fragments", "real_rows")
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Posterior:
         rows: The rows behind `blocks`, decayed like them.
         all_rows: The same with no decay.
         fragments: The number of fragments.
+        real_rows: How many of `rows` were measured themselves, and not by way of draws.
     """
 
     anchor: Vectors = field(default_factory=dict)
@@ -32,9 +33,12 @@ class Posterior:
     rows: Any = 0.0
     all_rows: Any = 0.0
     fragments: Any = 0.0
+    real_rows: Any = 0.0
 
     def __add__(self, later: Self) -> Self:
         """The curvature of both, at the anchor of `later`."""
+        if self.layout != later.layout and (self.is_diagonal or later.is_diagonal):
+            self, later = self.diagonal(), later.diagonal()
         if self.layout != later.layout:
             raise ValueError("Posteriors can be added only if they have the same blocks.")
         blocks = tuple(a + b for a, b in zip(self.blocks, later.blocks, strict=True))
@@ -55,6 +59,19 @@ class Posterior:
         """The same blocks, with nothing in them."""
         blocks = tuple(block.map(np.zeros_like) for block in self.blocks)
         return type(self)(self.anchor, blocks)
+
+    def diagonal(self) -> Self:
+        """Without the products of different weights' gradients."""
+        squares = {k: v for b in self.blocks for k, v in b.split(b.diagonal()).items()}
+        blocks = (
+            Diagonal({key: self.shapes[key]}, {"squares": squares[key].numpy()})
+            for key in sorted(squares)
+        )
+        return self if self.is_diagonal else replace(self, blocks=tuple(blocks))
+
+    @property
+    def is_diagonal(self) -> bool:
+        return all(isinstance(block, Diagonal) for block in self.blocks)
 
     def resized(self, sources: Mapping[Key, np.ndarray]) -> Self:
         """For a network in which some weights have grown; see `Block.resized`.
@@ -120,6 +137,8 @@ class Posterior:
     def to_state(self) -> State:
         """The arrays, with the layout that they are in. This is the saved format."""
         arrays = {name: np.asarray(array) for name, array in self.arrays().items()}
+        if self.real_rows == self.rows:  # as format 2 has it, which keeps a state's checksum
+            del arrays["memory:fisher:real_rows"]
         return arrays | {"memory:fisher:layout": encoded(self.layout)}
 
     @classmethod
@@ -128,5 +147,5 @@ class Posterior:
         for kind, shapes in decoded(fisher["layout"]):
             block = STRUCTURES[kind]({key: tuple(shape) for key, shape in shapes}, {})
             blocks.append(replace(block, arrays=section(fisher, block.name)))
-        counts = (float(fisher[name]) for name in COUNTS)
+        counts = (float(fisher.get(name, fisher["rows"])) for name in COUNTS)
         return cls(section(state, "anchor"), tuple(blocks), *counts)

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -20,11 +20,12 @@ from ..compat.specs import map_arrays
 from ..compat.variables import value_of
 from ..fisher.measuring import ESTIMATORS
 from ..fisher.weights import Weights
-from ..rehearsal import REHEARSALS
+from ..rehearsal import REHEARSALS, Moments
+from ..rehearsal.stand_ins import StandIns
 from ..training.fit_data import ArrayData, FitData, as_data, is_stream
 from ..training.settings import FitSettings
 from ..training.strength_search import StrengthSearch
-from .lesson import lesson_of
+from .lesson import Summariser
 from .objective import Objective
 from .remembering_model import RememberingModel
 
@@ -67,6 +68,9 @@ class FisherModel(RememberingModel):
             trains on a sample of the rows themselves.
         rehearsal_size: The most that is kept: bytes for `"moments"` (32 MiB by default), and rows
             for `"rows"` (500).
+        measure_on: What the Fisher is measured on. `"draws"` are made up from the fragment's
+            moments, so that a saved model holds no row. `"rows"` is exact, but the rows can be read
+            back from it. It can be set between fits.
 
     Example:
 
@@ -93,6 +97,7 @@ class FisherModel(RememberingModel):
         damping: float = 0.3,
         rehearsal: str | None = None,
         rehearsal_size: int | None = None,
+        measure_on: str = "draws",
         **kwargs: Any,
     ) -> None:
         super().__init__(network, structure, seed, **kwargs)
@@ -107,7 +112,7 @@ class FisherModel(RememberingModel):
         self._estimator = check_choice("estimator", estimator, ESTIMATORS)
         self._trace_strength = check_amount("trace_strength", trace_strength)
         self._damping = check_amount("damping", damping, most=1)
-        self.decay = decay
+        self.decay, self.measure_on = decay, measure_on
         self._penalty_tracker = keras.metrics.Mean(name="penalty")
         self._objective: Objective | None = None
         self._has_penalty = False
@@ -153,8 +158,8 @@ class FisherModel(RememberingModel):
         Args:
             x, y, sample_weight, class_weight: As in `fit`.
             batch_size: The most rows to process at once. The result does not depend on it.
-            max_examples: Estimate the Fisher from at most this many rows, chosen at random. The
-                fragment still counts with its full size.
+            max_examples: Measure at most this many rows, chosen at random. The fragment still
+                counts with its full size.
 
         Raises:
             ValueError: For no rows, NaN or a label out of range. The model is then unchanged.
@@ -177,10 +182,38 @@ class FisherModel(RememberingModel):
             if value is not None:
                 check_count(name, value)
         self._prepare(fragment)
-        fisher, rng = self._ready_objective().fisher, self._rng("fisher")
-        lesson = lesson_of(self, self._trainer, fisher, fragment, rng, batch_size, max_examples)
+        self._renew()
+        earlier, rng = self.kept_for_rehearsal(), self._rng("fisher")
+        lesson = self._summariser().lesson(fragment, earlier, rng, batch_size, max_examples)
         self.remember(self.memory().followed_by(lesson, self.decay, self.rehearsal_size))
         self._control.restore_rate()
+
+    def arrays_of(self, x: Any, y: Any) -> tuple[Any, Any]:
+        """The inputs and labels as the network takes them. A subclass may read files."""
+        return x, y
+
+    def _summariser(self) -> Summariser:
+        fisher, on_draws = self._ready_objective().fisher, self.measure_on == "draws"
+        return Summariser(
+            self, self._trainer, fisher, on_draws, self.rehearsal, self.rehearsal_size
+        )
+
+    def renewed(self) -> Self:
+        """This model, or a copy in which a memory of format 2 has been measured anew, on draws."""
+        if not self._kept.memory.is_unscreened:
+            return self
+        model = self.copy()
+        model._renew()
+        return model
+
+    def _renew(self) -> None:
+        memory = self._kept.memory
+        if memory.is_unscreened and self.measure_on == "draws":
+            assert isinstance(memory.store, Moments)
+            example = StandIns(memory.store, memory.store.form).batches(2, 2, self._rng("example"))
+            self._prepare(as_data(*next(example)))
+            with self._ready_objective().at_the_anchor():
+                self._hold(self._summariser().renewed(self.memory()))
 
     def fit_fragments(
         self,
@@ -269,6 +302,14 @@ class FisherModel(RememberingModel):
         self._decay = check_amount("decay", value, most=1)
 
     @property
+    def measure_on(self) -> str:
+        return self._measure_on
+
+    @measure_on.setter
+    def measure_on(self, value: str) -> None:
+        self._measure_on = check_choice("measure_on", value, ("draws", "rows"))
+
+    @property
     def strength(self) -> float:
         """The factor on the penalty. It can be set between fits."""
         return float(value_of(self._penalty.strength))
@@ -288,7 +329,7 @@ class FisherModel(RememberingModel):
 
     def settings(self) -> dict[str, Any]:
         names = ["strength", "structure", "estimator", "decay", "trace_strength", "damping"]
-        names += ["rehearsal", "rehearsal_size"]
+        names += ["rehearsal", "rehearsal_size", "measure_on"]
         return super().settings() | {name: getattr(self, name) for name in names}
 
     def test_step(self, data: Tree) -> Logs:
@@ -311,6 +352,8 @@ class FisherModel(RememberingModel):
             self._start_objective(batch.rows or 32, math.inf)
 
     def _start_fit(self, fragment: FitData, batch_size: int, epochs: int, **extras: Any) -> FitData:
+        self._prepare(fragment)
+        self._renew()
         self._prepare(fragment)
         self._note_origin()
         if self.rehearsal and self._seen and not self._kept.memory.marks:
@@ -357,7 +400,15 @@ class FisherModel(RememberingModel):
             self._objective.is_current = False
 
     def _finish_loading(self) -> None:
+        is_old = int((self._loading.arrays or {}).get("format_version", 1)) < 3
         super()._finish_loading()
+        memory = self.memory()
+        is_chosen = not is_old and (self.measure_on == "rows" or memory.posterior.is_diagonal)
+        if memory.posterior.real_rows and not is_chosen:
+            remedy = "Train it again from the start before you share it."
+            if memory.is_unscreened:
+                remedy = "Its next save after training or merging will not."
+            warnings.warn(f"This file holds {memory.fisher_reveals()} {remedy}", stacklevel=2)
         if (store := self._kept.memory.store) is not None and store.kind != self.rehearsal:
             self._hold(replace(self.memory(), store=None))
             warnings.warn(

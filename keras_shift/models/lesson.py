@@ -1,77 +1,195 @@
-"""Measuring what one fragment teaches: its Fisher, and what is kept of it for rehearsal."""
+"""Measuring what one fragment teaches: its Fisher, and what is kept of it for rehearsal.
 
+By default the rows go only into the moments. The Fisher is then measured on draws from those, since
+a sum over the real rows' gradients can be taken apart into the rows again.
+"""
+
+import collections
 import warnings
-from dataclasses import replace
-from typing import Any
+from collections.abc import Generator, Iterable
+from dataclasses import dataclass, replace
 
+import keras
 import numpy as np
 
+from ..aliases import Batch
 from ..compat.loss_terms import loss_terms
+from ..compat.split_batch import rows_of
+from ..disclosure import FEWEST_ROWS
 from ..fisher.measuring import FisherPass
-from ..rehearsal import REHEARSALS, Store
+from ..fisher.posterior import Posterior
+from ..rehearsal import REHEARSALS, Moments, Store
+from ..rehearsal.moments import UNLIMITED
 from ..rehearsal.pooled_sample import PooledSample
 from ..rehearsal.sample import Sample
-from ..rehearsal.store import CannotKeepError
+from ..rehearsal.stand_ins import StandIns
+from ..rehearsal.store import CannotKeepError, TooFewRowsError
 from ..states import checksum
+from ..text import listing
 from ..training.checks import BadDataError, DivergenceError
 from ..training.fit_data import EMPTY, ArrayData, FitData, ShardedData
 from ..training.trainer import Trainer
 from .memory import Memory
 
 
-def lesson_of(
-    model: Any,
-    trainer: Trainer,
-    fisher: FisherPass,
-    fragment: FitData,
-    rng: np.random.Generator,
-    batch_size: int | None,
-    max_examples: int | None,
-) -> Memory:
-    """The memory of `fragment` alone, at the present weights of the `FisherModel` `model`."""
-    seed = int(rng.integers(2**62))
-    batch_size = fisher.batch_size(batch_size)
-    batches = fragment.sample(batch_size, max_examples, rng)
-    if not isinstance(fragment, ArrayData):
-        batches = trainer.checked(batches)
-    sample = None
-    if model.rehearsal:
-        sample = (PooledSample if isinstance(fragment, ShardedData) else Sample)(
-            lambda y, weights: loss_terms(model, y, trainer.outputs, weights),
-            np.random.default_rng(seed),
-            REHEARSALS[model.rehearsal].rows_needed(model.rehearsal_size),
-        )
-        batches = sample.watch(batches)
-    with trainer.explaining(fragment):
-        posterior = fisher.measure(batches, seed, batch_size)
-        if not posterior.rows:
-            raise BadDataError(EMPTY)
-        factor = (fragment.rows or posterior.rows) / posterior.rows
-        posterior = replace(posterior * factor, fragments=1.0)
-        if not all(np.isfinite(array).all() for array in posterior.arrays().values()):
-            raise DivergenceError(
-                "The Fisher has NaN or infinite values, so it was not added. Check the network's "
-                "weights, and scale very large inputs down."
+@dataclass(frozen=True)
+class Summariser:
+    """Turns fragments into memories, at the present weights of a compiled model.
+
+    Attributes:
+        trainer, fisher: The model's.
+        on_draws: Whether the Fisher is measured on draws, and not on the rows.
+        rehearsal, size: The kind of store to keep, if any, and its limit.
+    """
+
+    model: keras.Model
+    trainer: Trainer
+    fisher: FisherPass
+    on_draws: bool
+    rehearsal: str | None
+    size: int
+
+    def lesson(
+        self,
+        fragment: FitData,
+        earlier: Store | None,
+        rng: np.random.Generator,
+        batch_size: int | None,
+        most: int | None,
+    ) -> Memory:
+        """The memory of `fragment` alone, from `most` of its rows. Its store must fit `earlier`."""
+        seed, batch_size = int(rng.integers(2**62)), self.fisher.batch_size(batch_size)
+        sizes: list[int] = []
+
+        def read() -> Iterable[Batch]:
+            sizes.clear()
+            batches = fragment.sample(batch_size, most, rng)
+            for batch in (
+                batches if isinstance(fragment, ArrayData) else self.trainer.checked(batches)
+            ):
+                sizes.append(rows_of(batch))
+                yield batch
+
+        sample, of_rows = self._sample(fragment, seed), None
+        batches = sample.watch(iter(read())) if self.on_draws or self.rehearsal else read()
+        with self.trainer.explaining(fragment):
+            # A generator cannot be read again, should it turn out to have no moments.
+            if not self.on_draws or isinstance(fragment.fit_arguments["x"], Generator):
+                of_rows = self.fisher.measure(batches, seed, batch_size)
+            collections.deque(batches, 0)
+            if not (rows := sum(sizes)):
+                raise BadDataError(EMPTY)
+            store, problem = self._store(sample, earlier)
+            if not self.on_draws:
+                assert of_rows is not None
+                posterior = of_rows
+            else:
+                try:
+                    stand_ins = self._stand_ins(sample, store, rows)
+                    count = stand_ins.count_for(rows, most)
+                    posterior = self._of_draws(stand_ins, count, seed, batch_size)
+                    posterior = replace(posterior, rows=rows, all_rows=rows)
+                except TooFewRowsError as error:
+                    posterior, problem = self._nothing(rows, error), None
+                except CannotKeepError as error:
+                    of_rows = of_rows or self.fisher.measure(read(), seed, batch_size)
+                    posterior = _diagonal(of_rows, error, is_told=bool(problem))
+        if problem:
+            warnings.warn(
+                f"No {self.rehearsal} were kept of this fragment, so the Fisher penalty alone "
+                f"protects it. The cause: {problem}.",
+                stacklevel=2,
             )
-    store = None if sample is None else _store(model, sample)
-    diagonals = (block.diagonal() for block in posterior.blocks)
-    mark = checksum([*posterior.anchor.values(), *diagonals])
-    return Memory(posterior, store and store.scaled(factor), (mark,))
+        factor = (fragment.rows or rows) / rows
+        posterior = replace(_finite(posterior) * factor, fragments=1.0)
+        diagonals = (block.diagonal() for block in posterior.blocks)
+        mark = checksum([*posterior.anchor.values(), *diagonals])
+        return Memory(posterior, store and store.scaled(factor), (mark,))
 
+    def renewed(self, memory: Memory) -> Memory:
+        """A memory with format 2's moments, as if this release had made it."""
+        assert isinstance(memory.store, Moments)
+        store, posterior = memory.store.screened().within(self.size), memory.posterior
+        if not store.weight:
+            new = posterior.emptied()
+        elif self.fisher.estimator == "empirical":  # which needs labels, and none were kept
+            new = posterior.diagonal()
+        else:
+            stand_ins = StandIns.unlabelled(store, self.fisher.terms)
+            count, batch_size = StandIns.count_for(np.inf), self.fisher.batch_size(None)
+            new = _finite(self._of_draws(stand_ins, count, 0, batch_size))
+        posterior = replace(posterior, blocks=new.blocks, real_rows=new.real_rows)
+        return replace(memory, posterior=posterior, store=store)
 
-def _store(model: Any, sample: Sample) -> Store | None:
-    kind, earlier = REHEARSALS[model.rehearsal], model.kept_for_rehearsal()
-    try:
+    def _sample(self, fragment: FitData, seed: int) -> Sample:
+        kinds = [Moments] * self.on_draws + [REHEARSALS.get(self.rehearsal or "", Moments)]
+        return (PooledSample if isinstance(fragment, ShardedData) else Sample)(
+            lambda y, weights: loss_terms(self.model, y, self.trainer.outputs, weights),
+            np.random.default_rng(seed),
+            max(kind.rows_needed(self.size) for kind in kinds),
+        )
+
+    def _store(self, sample: Sample, earlier: Store | None) -> tuple[Store | None, str | None]:
+        """What is kept for rehearsal, or else why nothing can be."""
+        if self.rehearsal is None or sample.problem:
+            return None, self.rehearsal and sample.problem
+        try:
+            store = REHEARSALS[self.rehearsal].of(sample, self.model.network, self.size)
+            if earlier is not None:
+                earlier.require_room_for(store, self.size)
+        except CannotKeepError as error:
+            return None, str(error)
+        if isinstance(store, Moments) and (lost := store.classes_lacking(sample.totals)):
+            warnings.warn(
+                f"No moments were kept of class {listing(lost)} in this fragment, since it has "
+                f'fewer than {FEWEST_ROWS} rows there. `rehearsal="rows"` keeps rare classes too.',
+                stacklevel=3,
+            )
+        return store, None
+
+    def _stand_ins(self, sample: Sample, store: Store | None, rows: int) -> StandIns:
+        if rows < FEWEST_ROWS or not (sample.totals or sample.problem):
+            raise TooFewRowsError(f"it has fewer than {FEWEST_ROWS} rows that count")
         if sample.problem:
             raise CannotKeepError(sample.problem)
-        store = kind.of(sample, model.network, model.rehearsal_size)
-        if earlier is not None:
-            earlier.require_room_for(store, model.rehearsal_size)
-    except CannotKeepError as error:
+        if not isinstance(store, Moments):
+            store = Moments.of(sample, self.model.network, UNLIMITED)
+        if self.fisher.estimator == "empirical":
+            return StandIns.labelled(sample).weighted_like(sample)
+        return StandIns.unlabelled(store, self.fisher.terms).weighted_like(sample)
+
+    def _of_draws(self, stand_ins: StandIns, count: int, seed: int, batch_size: int) -> Posterior:
+        """The Fisher of as many rows as the draws stand for."""
+        batches = stand_ins.batches(count, batch_size, np.random.default_rng([seed, 1]))
+        posterior = self.fisher.measure(batches, seed, batch_size)
+        return replace(posterior * (stand_ins.moments.weight / count), real_rows=0.0)
+
+    def _nothing(self, rows: int, cause: Exception) -> Posterior:
         warnings.warn(
-            f"No {kind.kind} were kept of this fragment, so the Fisher penalty alone protects it. "
-            f"The cause: {error}.",
-            stacklevel=2,
+            f"No statistics were kept of this fragment, since {cause}, and they would give those "
+            "away. Later training may forget it. Join it with another fragment.",
+            stacklevel=3,
         )
-        return None
-    return store
+        return replace(self.fisher.measure([], 0, 1), rows=rows, all_rows=rows)
+
+
+def _diagonal(posterior: Posterior, cause: Exception, is_told: bool) -> Posterior:
+    """Of real rows, only sums of squares are kept. Sums of products would span the rows."""
+    if not is_told and any(block.kind != "diagonal" for block in posterior.blocks):
+        warnings.warn(
+            "Only the diagonal of the Fisher is kept from now on, which protects less. The cause: "
+            f'{cause}. If the saved model may reveal the rows, pass `measure_on="rows"`.',
+            stacklevel=3,
+        )
+    return posterior.diagonal()
+
+
+def _finite(posterior: Posterior) -> Posterior:
+    if not all(np.isfinite(array).all() for array in posterior.arrays().values()):
+        raise DivergenceError(
+            "The Fisher has NaN or infinite values, so it was not added. Check the network's "
+            "weights, and scale very large inputs down."
+            + " If the network cannot take inputs that are only like the real ones, pass "
+            '`measure_on="rows"`.' * (not posterior.real_rows)
+        )
+    return posterior

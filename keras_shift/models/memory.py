@@ -8,7 +8,7 @@ import numpy as np
 from ..aliases import State
 from ..fisher.posterior import Posterior
 from ..fisher.structures import STRUCTURES
-from ..rehearsal import REHEARSALS, Store
+from ..rehearsal import REHEARSALS, Moments, Store
 from ..states import decoded, section, under
 
 _MARKS_AT_ONCE = 128  # a file has room for a multiple of this, so its size rarely changes
@@ -55,23 +55,38 @@ class Memory:
         store = store.joined(later.store, size) if store and later.store else store or later.store
         return replace(self, posterior=posterior, store=store, marks=self.marks + later.marks)
 
+    @property
+    def is_unscreened(self) -> bool:
+        """Whether it has moments of format 2, whose Fisher was measured on the rows too."""
+        return isinstance(self.store, Moments) and not self.store.is_screened
+
     def contents(self) -> Contents:
         posterior, kinds = self.posterior, {block.kind for block in self.posterior.blocks}
         reveals = ["The network's weights, from which some training rows can be recognised."]
         if posterior.fragments:
-            reveals.append("The numbers of rows and fragments, and how much each weight mattered.")
-        if posterior.fragments and kinds != {"diagonal"}:
-            reveals.append(
-                "In the Fisher, sums over the rows of the products of each layer's inputs. For the "
-                "first layer these are the products of the features, and they span the rows "
-                "exactly while there are fewer rows than features."
-            )
+            reveals.append(f"The numbers of rows and fragments, and {self.fisher_reveals()}")
         return Contents(
             rows=round(posterior.all_rows),
             fragments=round(posterior.fragments),
             structure=max(kinds, key=list(STRUCTURES).index, default="diagonal"),
             rehearsal=self.store.kind if self.store and self.store.weight else None,
             reveals=reveals + ([self.store.reveals()] if self.store and self.store.weight else []),
+        )
+
+    def fisher_reveals(self) -> str:
+        if not self.posterior.real_rows:
+            return (
+                "how much each weight mattered. That was measured on made-up rows, and tells at "
+                "most the classes' moments."
+            )
+        if self.posterior.is_diagonal:
+            return (
+                "a diagonal Fisher of the real rows. It shows whether a rare word or input "
+                "occurred, and which occurred together."
+            )
+        return (
+            "a Fisher of the real rows. It can tell who was among them, and the rows of a small "
+            "fragment can be read back from it, every value exact."
         )
 
     def to_state(self) -> State:

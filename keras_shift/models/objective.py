@@ -81,7 +81,7 @@ class Objective:
                 self._implicit.update(self._penalty.read())
         self._rehearser.per_step = 0
         if store is not None and store.weight:
-            with self._at_the_anchor():
+            with self.at_the_anchor():
                 self._rehearser.refill(store, draws_per_step(batch_size), steps, rng)
         is_held = self._penalty.count("rows") and model.strength > self._strength_of_draws()
         self._holds_statistics = bool(is_held and self._weights.normalizations)
@@ -90,7 +90,7 @@ class Objective:
         return self._holds_statistics, self._is_implicit, draws
 
     @contextlib.contextmanager
-    def _at_the_anchor(self) -> Iterator[None]:
+    def at_the_anchor(self) -> Iterator[None]:
         """An earlier `fit` on the same fragment may have moved the weights."""
         anchor = self._penalty.tensors.anchor
         present = {key: self._weights.variables[key].numpy() for key in anchor}

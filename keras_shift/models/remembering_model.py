@@ -10,6 +10,7 @@ import numpy as np
 from ..aliases import State, Tree
 from ..arguments import check_choice, check_count
 from ..compat.copying import Copier, compile_like
+from ..compat.variables import value_of
 from ..fisher.layout import covering
 from ..fisher.penalty import Penalty
 from ..fisher.posterior import Posterior
@@ -43,17 +44,23 @@ class RememberingModel(DistributedModel):
         self._penalty = Penalty(self, lambda: self._memory_changed(is_laid_out_anew=True))
         self._kept = _Kept()
 
+    _saves_its_optimizer = True
     structure = property(lambda self: self._structure)
 
     def build(self, input_shape: Any) -> None:
         if not self.built:
             super().build(input_shape)
-            empty = covering(self._penalty.read(), Weights(self.network), self.structure)
-            self._penalty.write(empty)
+            self._lay_out()
+
+    def _lay_out(self) -> None:
+        self._penalty.write(covering(self._penalty.read(), Weights(self.network), self.structure))
 
     def contents(self) -> Contents:
         """What the model has learned from, and what its saved file reveals about that data."""
-        return self.memory().contents()
+        contents = self.memory().contents()
+        if self._saves_its_optimizer and self.compiled and value_of(self.optimizer.iterations):
+            contents.reveals.append("The optimizer's state, which echoes the last few batches.")
+        return contents
 
     def draw(self, rows: int, seed: int = 0) -> tuple[Tree, np.ndarray]:
         """Inputs like those that the model rehearses, and each one's class.
@@ -158,7 +165,14 @@ class RememberingModel(DistributedModel):
 
     def _saved_state(self) -> State:
         state = super()._saved_state()
+        if not self._penalty.count("fragments"):  # its blocks are all zeros, and can be large
+            state = without(state, "memory", "anchor") | self._kept.memory.to_state()
         return state if self._kept.runs and runs_of(self._state()) else without(state, "runs")
+
+    def _finish_loading(self) -> None:
+        super()._finish_loading()
+        if self.built and not self._penalty.count("fragments"):
+            self._lay_out()
 
     def _identity(self) -> dict[str, Any]:
         identity = super()._identity()

@@ -6,6 +6,7 @@ each column its group's number, or −1 if it is continuous.
 
 import numpy as np
 
+from .. import disclosure
 from .store import apportioned
 
 _TOLERANCE = 1e-4  # of shares that add up to 1
@@ -31,6 +32,30 @@ def find_groups(x: np.ndarray) -> np.ndarray:
             else:
                 start += 1
     return groups
+
+
+def without_rare(x: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """`x` with no rare category. Having none of a group's categories counts as one of them."""
+    x = x.copy()
+    for members in _members(groups):
+        low, high = x[:, members].min(0), x[:, members].max(0)
+        is_on = x[:, members] > low
+        codes = disclosure.without_rare_categories(is_on.any(1) * (1 + is_on.argmax(1)))
+        x[:, members] = np.where(codes[:, None] == 1 + np.arange(len(members)), high, low)
+    return x
+
+
+def rounded(on_share: np.ndarray, groups: np.ndarray, rows: float) -> np.ndarray:
+    """The shares in which the groups' columns are on, rounded. 0 for the other columns."""
+    result = np.zeros(len(groups))
+    for members in _members(groups, fewest=1):
+        result[members] = disclosure.rounded_shares(on_share[members], rows)
+    return result
+
+
+def count_whole(on_share: np.ndarray, groups: np.ndarray) -> int:
+    """The number of groups of which every row has a category."""
+    return sum(on_share[members].sum() > 1 - _TOLERANCE for members in _members(groups))
 
 
 def joined_groups(first: np.ndarray, second: np.ndarray, on_share: np.ndarray) -> np.ndarray:

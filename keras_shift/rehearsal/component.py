@@ -1,15 +1,25 @@
 """A Gaussian that stands for some rows, with a covariance of low rank plus a diagonal."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.special
 
+from .. import disclosure
 from . import categories
 
-FEWEST_ROWS = 5
-_ROWS_PER_DIRECTION = 4  # with a direction for every row, the component would span the rows
+
+class Columns(NamedTuple):
+    """What a whole fragment shows of its features: their `groups`, and their shared limits."""
+
+    groups: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    @classmethod
+    def of(cls, x: np.ndarray) -> Self:
+        return cls(categories.find_groups(x), *disclosure.limits(x))
 
 
 @dataclass(frozen=True)
@@ -20,10 +30,12 @@ class Component:
         label: The rows' class, or −1 if they are of several.
         rows: How many rows it was measured on.
         weight: The summed sample weight that it stands for.
-        mean, deviation, low, high: Of each feature.
+        mean, deviation: Of each feature.
+        low, high: The range of its draws.
         loadings: `(rank, features)`. The correlation of two features is the inner product of their
             columns. They lie between −1 and 1, so float16 holds them.
         groups: The features that code categories; see `categories`.
+        is_screened: False if it comes from format 2, which did not follow `disclosure`.
     """
 
     label: int
@@ -35,23 +47,35 @@ class Component:
     high: np.ndarray
     loadings: np.ndarray
     groups: np.ndarray
+    is_screened: bool = True
 
     @classmethod
     def of(
-        cls, x: np.ndarray, weights: np.ndarray, label: int, groups: np.ndarray, rank: int
+        cls, x: np.ndarray, weights: np.ndarray, label: int, columns: Columns, rank: int
     ) -> Self:
-        share = (weights / weights.sum())[:, None]
-        mean = (share * x).sum(0)
-        spread = (np.sqrt(share) * (x - mean)).astype(np.float32)
-        deviation, low, high = np.sqrt(np.square(spread, dtype=float).sum(0)), x.min(0), x.max(0)
-        loadings = _loadings(
-            spread, deviation, high - low, min(rank, len(x) // _ROWS_PER_DIRECTION)
-        )
-        groups = np.where(low < high, groups, -1).astype(np.int32)
-        mean, deviation, low, high = np.array([mean, deviation, low, high], np.float32)
-        return cls(
-            label, len(x), float(weights.sum()), mean, deviation, low, high, loadings, groups
-        )
+        """From different rows, at least `FEWEST_ROWS` of them, by the rules of `disclosure`."""
+        x = disclosure.without_rare_values(categories.without_rare(x, columns.groups))
+        share = disclosure.shares(weights)
+        rows, lowest, highest = 1 / np.square(share).sum(), x.min(0), x.max(0)
+        mean = np.where(lowest < highest, share @ x, lowest)
+        spread = (np.sqrt(share)[:, None] * (x - mean)).astype(np.float32)
+        exact = np.sqrt(np.square(spread, dtype=float).sum(0))
+        span = highest - lowest
+        directions = disclosure.shared_directions(_divided(spread, span), rank, leading_directions)
+        deviation = disclosure.rounded_spread(exact, rows)
+        groups = np.where(span > 0, columns.groups, -1).astype(np.int32)
+        on_share = categories.rounded(_divided(mean - lowest, span), groups, rows)
+        dimensions = np.count_nonzero(span) - categories.count_whole(on_share, groups)
+        loadings = disclosure.beyond_chance(directions * _divided(span, exact), rows, dimensions)
+        loadings = disclosure.rounded_loadings(loadings, rows)
+        mean = disclosure.rounded_mean(mean, deviation, rows)
+        low, high = disclosure.limits(x)
+        low, high = np.maximum(low, columns.low), np.minimum(high, columns.high)
+        continuous = mean, deviation, *disclosure.bounds(mean, deviation, low, high)
+        coded = lowest + span * on_share, span * np.sqrt(on_share - on_share**2), lowest, highest
+        mean, deviation, low, high = np.where(groups < 0, continuous, coded).astype(np.float32)
+        weight, loadings = float(weights.sum()), loadings.astype(np.float16)
+        return cls(label, len(x), weight, mean, deviation, low, high, loadings, groups)
 
     def merged(self, other: Self, rank: int) -> Self:
         """One component with the mean and variances of both, and their leading directions."""
@@ -69,13 +93,17 @@ class Component:
                 np.sqrt(a * b) * gap,
             ]
         )
-        loadings = _loadings(spread, deviation, high - low, min(rank, rows // _ROWS_PER_DIRECTION))
+        # Features are compared on their ranges, so that no column's unit decides the directions.
+        scaled = _divided(spread, high - low).astype(np.float32)
+        directions = leading_directions(scaled, disclosure.most_directions(rows, rank))
+        loadings = (directions * _divided(high - low, deviation)).astype(np.float16)
         has_two_values = self._keeps_to(low, high) & other._keeps_to(low, high) & (low < high)
         on_share = np.where(has_two_values, _divided(mean - low, high - low), np.nan)
         groups = categories.joined_groups(self.groups, other.groups, on_share).astype(np.int32)
         label = self.label if self.label == other.label else -1
         mean, deviation, low, high = np.array([mean, deviation, low, high], np.float32)
-        return type(self)(label, rows, weight, mean, deviation, low, high, loadings, groups)
+        arrays = mean, deviation, low, high, loadings, groups
+        return type(self)(label, rows, weight, *arrays, self.is_screened and other.is_screened)
 
     def _keeps_to(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """The features in which every row is at `low` or at `high`."""
@@ -132,12 +160,6 @@ def leading_directions(spread: np.ndarray, rank: int) -> np.ndarray:
         spread = np.asarray(np.linalg.qr(spread, "r"))
     vectors = np.linalg.eigh(spread @ spread.T)[1]
     return vectors.T[::-1][:rank] @ spread
-
-
-def _loadings(spread: np.ndarray, deviation: np.ndarray, span: np.ndarray, rank: int) -> np.ndarray:
-    """Features are compared on their ranges, so that no column's unit decides the directions."""
-    directions = leading_directions(_divided(spread, span).astype(np.float32), rank)
-    return (directions * _divided(span, deviation)).astype(np.float16)
 
 
 def _divided(part: np.ndarray, whole: np.ndarray) -> np.ndarray:

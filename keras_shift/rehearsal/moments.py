@@ -2,25 +2,27 @@
 
 import itertools
 import math
-import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import keras
 import numpy as np
 
+from .. import disclosure
 from ..aliases import State
 from ..compat import internals
-from .categories import find_groups
-from .component import FEWEST_ROWS, Component, leading_directions
+from ..disclosure import FEWEST_ROWS
+from ..text import counted
+from .component import Columns, Component, leading_directions
 from .sample import Form, Rows, Sample
-from .store import CannotKeepError, Draws, Store, apportioned
+from .store import CannotKeepError, Draws, Store, TooFewRowsError, apportioned
 
+UNLIMITED = 2**62  # bytes, for moments that are not kept
 MOST_RANK, _LEAST_RANK = 64, 8
 _MOST_PER_CLASS, _MOST_WITHOUT_CLASSES = 10, 32
 _CLUSTERS = 8  # of a fragment, shared among its classes
-_FEWEST_IN_CLUSTER = 20
+_CLUSTER_ROWS_PER_FEATURE, _CLUSTER_ROWS = 5, (20, 200)  # more statistics tell more of each row
 _COMPONENT_BYTES, _FEATURE_BYTES = 32, 20  # and each direction takes 2 bytes for a feature
 
 _LOOKUPS = (
@@ -46,40 +48,53 @@ class Moments(Store):
         assert form is not None
         if not by_class:
             return cls(form, ())
-        everything = Rows.joined(list(by_class.values()))
-        _refuse_tokens(everything.inputs, network)
-        groups = find_groups(_flat(everything))
-        clusters = _CLUSTERS // len(by_class)
+        _refuse_tokens(by_class.values(), network)
+        return cls.of_rows(form, by_class, sample.totals, size)
+
+    @classmethod
+    def of_rows(
+        cls, form: Form, by_class: Mapping[int, Rows], totals: Mapping[int, float], size: int
+    ) -> Self:
+        """From a sample of each class, which stands for the weight `totals`."""
         # Rows were sampled by weight, so in a class that was cut short they count alike.
-        weighted = {
-            label: rows
-            if np.isclose(rows.weights.sum(), sample.totals[label])
-            else rows._replace(
-                weights=np.full(len(rows.ranks), sample.totals[label] / len(rows.ranks))
-            )
+        weights = [
+            rows.weights
+            if np.isclose(rows.weights.sum(), totals[label])
+            else np.full(len(rows.ranks), totals[label] / len(rows.ranks))
             for label, rows in by_class.items()
-        }
-        if rare := [label for label, rows in weighted.items() if len(rows.ranks) < FEWEST_ROWS]:
-            pooled = [weighted.pop(label) for label in sorted({*rare, -1} & weighted.keys())]
-            weighted[-1] = Rows.joined(pooled)
-        components = []
-        for label, rows in weighted.items():
-            x = _flat(rows)
-            for part in _clusters(x, clusters) if len(x) >= FEWEST_ROWS else ():
-                components.append(
-                    Component.of(x[part], rows.weights[part], label, groups, MOST_RANK)
-                )
+        ]
+        labels = np.repeat(list(by_class), list(map(len, weights)))
+        x = np.concatenate([flat(rows.inputs) for rows in by_class.values()])
+        components = _components(x, np.concatenate(weights), labels, _CLUSTERS // len(by_class))
         if not components:
-            raise CannotKeepError(f"it has fewer than {FEWEST_ROWS} rows of any class")
-        named = [str(label) for label in rare if label >= 0]
-        if named and len(weighted[-1].ranks) < FEWEST_ROWS and form.has_one_label:
-            warnings.warn(
-                f"No moments were kept of class {' or '.join(named)} in this fragment, since it "
-                f'has fewer than {FEWEST_ROWS} rows there. `rehearsal="rows"` keeps rare classes '
-                "too.",
-                stacklevel=2,
-            )
-        return cls(form, tuple(components))._within(size)
+            raise TooFewRowsError(f"it has fewer than {FEWEST_ROWS} different rows")
+        return cls(form, tuple(components)).within(size)
+
+    @property
+    def is_screened(self) -> bool:
+        """Whether all components follow the rules of `disclosure`."""
+        return all(each.is_screened for each in self.components)
+
+    def classes_lacking(self, classes: Iterable[int]) -> list[int]:
+        """Those of a fragment's `classes` that were too rare even for a shared component."""
+        kept = {each.label for each in self.components}
+        is_complete = -1 in kept or not self.form.has_one_label
+        return [] if is_complete else sorted(set(classes) - kept - {-1})
+
+    def screened(self) -> Self:
+        """With format 2's components measured again, on as many draws as they had rows.
+
+        The draws' own chance is far larger than any one row's part in the old statistics.
+        """
+        rng, old = np.random.default_rng(0), [c for c in self.components if not c.is_screened]
+        kept = [each for each in self.components if each.is_screened]
+        small = [each for each in old if each.rows < FEWEST_ROWS]
+        for part in [[each] for each in old if each.rows >= FEWEST_ROWS] + [small] * bool(small):
+            counts = [min(each.rows, self.rows_needed(0)) for each in part]
+            x = np.concatenate([_redrawn(c, n, rng) for c, n in zip(part, counts, strict=True)])
+            weights = np.repeat([c.weight / n for c, n in zip(part, counts, strict=True)], counts)
+            kept += _components(x, weights, np.repeat([c.label for c in part], counts), 1)
+        return replace(self, components=tuple(kept))
 
     @property
     def weight(self) -> float:
@@ -91,14 +106,14 @@ class Moments(Store):
 
     def joined(self, other: Self, size: int) -> Self:
         both = type(self)(self.form.joined(other.form), self.components + other.components)
-        return both._within(size)
+        return both.within(size)
 
     def require_room_for(self, other: Self, size: int) -> None:
         super().require_room_for(other, size)
         if both := self.components + other.components:
             _room(size, len(both[0].mean), len({each.label for each in both}))
 
-    def _within(self, size: int) -> Self:
+    def within(self, size: int) -> Self:
         """Merge components, and then drop their last directions, until they fit `size` bytes."""
         if not self.components:
             return self
@@ -143,9 +158,7 @@ class Moments(Store):
         x = np.concatenate(parts)[order]
         ends = np.cumsum([math.prod(shape) for shape, _ in self.form.inputs])
         inputs = [
-            (part if np.dtype(dtype).kind == "f" else part.round())
-            .astype(dtype)
-            .reshape(-1, *shape)
+            _cast(part, np.dtype(dtype)).reshape(-1, *shape)
             for part, (shape, dtype) in zip(
                 np.split(x, ends[:-1], 1), self.form.inputs, strict=True
             )
@@ -154,10 +167,16 @@ class Moments(Store):
 
     def reveals(self) -> str:
         fewest = min((each.rows for each in self.components), default=FEWEST_ROWS)
+        sentence = (
+            f"For each of {counted(len(self.components), 'group')} of at least {fewest:,} rows, "
+            "such as one class at one site: its size, and the inputs' means, spreads and main "
+            "correlations"
+        )
+        if self.is_screened:
+            return f"{sentence}, rounded and without rare or extreme values."
         return (
-            f"For each of {len(self.components):,} groups of at least {fewest:,} rows, such as one "
-            "class at one site: its size, each input's mean, spread, lowest and highest value, and "
-            "the inputs' main correlations. The lowest and highest are values of single rows."
+            f"{sentence}. An earlier release measured them, and kept each input's lowest and "
+            "highest value, which are single rows' own. A row with a rare value can be read whole."
         )
 
     def _arrays(self) -> State:
@@ -170,11 +189,14 @@ class Moments(Store):
         ]
         names = [field.name for field in fields(Component)]
         arrays = {name: np.array([getattr(each, name) for each in padded]) for name in names}
+        if not arrays["is_screened"].any():  # as format 2 has it, which keeps a state's checksum
+            del arrays["is_screened"]
         return arrays | {"rank": np.array(ranks)}
 
     @classmethod
     def _from_arrays(cls, form: Form, arrays: State) -> Self:
         ranks, components = arrays.get("rank", ()), []
+        arrays = {"is_screened": np.zeros(len(ranks), bool)} | arrays
         for i, rank in enumerate(ranks):
             values = (arrays[field.name][i] for field in fields(Component))
             whole = Component(*(value if value.ndim else value.item() for value in values))
@@ -193,32 +215,59 @@ def _room(size: int, features: int, classes: int) -> int:
     return size // each
 
 
-def _flat(rows: Rows) -> np.ndarray:
-    count = len(rows.ranks)
-    return np.concatenate([leaf.reshape(count, -1) for leaf in rows.inputs], 1, dtype=np.float32)
+def flat(inputs: Sequence[np.ndarray]) -> np.ndarray:
+    """The leaves of some inputs side by side, as one table."""
+    return np.concatenate([leaf.reshape(len(leaf), -1) for leaf in inputs], 1, dtype=np.float32)
 
 
-def _refuse_tokens(inputs: Sequence[np.ndarray], network: keras.Layer) -> None:
+def _cast(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if dtype.kind in "iu":
+        x = x.clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return (x if dtype.kind == "f" else x.round()).astype(dtype)
+
+
+def _refuse_tokens(parts: Iterable[Rows], network: keras.Layer) -> None:
     """The numbers of words or categories have no mean. Images of whole numbers do."""
     if not any(isinstance(layer, _LOOKUPS) for layer in internals.all_layers(network)):
         return
-    leaves = [x for x in inputs if x.ndim < 4 and x.dtype not in (bool, np.uint8)]
-    if any(not (x % 1).any() for x in leaves):
-        raise CannotKeepError(
-            'the inputs are tokens, which have no moments; rehearsal="rows" takes them'
-        )
+    inputs = Rows.joined(list(parts)).inputs
+    leaves = [x for x in inputs if x.ndim < (3 if x.dtype == np.uint8 else 4)]
     if any(((x % 1 == 0).all(0) & (x.max(0) > 1)).any() for x in leaves):
-        warnings.warn(
-            "The network looks numbers up, and some input columns hold whole numbers. If those are "
-            'ids, their moments mean nothing: use `rehearsal="rows"`, or code them one-hot.',
-            stacklevel=3,
+        raise CannotKeepError(
+            "the inputs hold tokens or ids for the network to look up, which have no moments; "
+            'rehearsal="rows" takes them'
         )
+
+
+def _components(
+    x: np.ndarray, weights: np.ndarray, labels: np.ndarray, clusters: int
+) -> list[Component]:
+    """Up to `clusters` for each class. Rare classes share one, or have none."""
+    first, place = disclosure.different_rows(x)
+    if len(first) < len(x):
+        x, weights, labels = x[first], np.bincount(place, weights), labels[first]
+    classes, counts = np.unique(labels, return_counts=True)
+    labels = np.where(np.isin(labels, classes[counts < FEWEST_ROWS]), -1, labels)
+    columns, components = Columns.of(x), []
+    for label in np.unique(labels).tolist():
+        if len(rows := np.flatnonzero(labels == label)) >= FEWEST_ROWS:
+            parts = (rows[part] for part in _clusters(x[rows], clusters))
+            components += [Component.of(x[p], weights[p], label, columns, MOST_RANK) for p in parts]
+    return components
+
+
+def _redrawn(old: Component, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Draws that do not pile up at the old bounds, since those are single rows' values."""
+    margin = np.where(old.groups < 0, old.deviation * rng.uniform(0.1, 0.3, len(old.mean)), 0)
+    low, high = (old.low - margin).astype(np.float32), (old.high + margin).astype(np.float32)
+    return replace(old, low=np.where(old.low == 0, old.low, low), high=high).draw(count, rng)
 
 
 def _clusters(x: np.ndarray, count: int) -> list[np.ndarray]:
     """The rows of up to `count` clusters. The largest is halved along its main direction."""
     parts, span = [np.arange(len(x))], np.ptp(x, axis=0)
-    while len(parts) < count and len(parts[0]) >= 2 * _FEWEST_IN_CLUSTER:
+    fewest = np.clip(_CLUSTER_ROWS_PER_FEATURE * x.shape[1], *_CLUSTER_ROWS)
+    while len(parts) < count and len(parts[0]) >= 2 * fewest:
         part = parts.pop(0)
         spread = (x[part] - x[part].mean(0)) / np.where(span > 0, span, 1)
         order = part[np.argsort(spread @ leading_directions(spread, 1)[0], kind="stable")]

@@ -142,7 +142,7 @@ class Sample:
         if not all(isinstance(a, np.ndarray) and a.dtype.kind in "biuf" for a in inputs + labels):
             return "the inputs or labels are text, sparse, ragged or absent"
         terms = self._terms_of(y, sample_weight)
-        classes, count, has_one_label = _classes(terms, len(inputs[0]))
+        classes, count, has_one_label = classes_of(terms, len(inputs[0]))
         structure = [_outline(x), _outline(y)]
         if self.form is None:
             self.form = Form(structure, _specs(inputs), _specs(labels), count, has_one_label)
@@ -217,10 +217,14 @@ def class_term(terms: Sequence[LossTerm]) -> int | None:
     return None
 
 
-def _classes(terms: Sequence[LossTerm], rows: int) -> tuple[np.ndarray, int, bool]:
+def classes_of(terms: Sequence[LossTerm], rows: int) -> tuple[np.ndarray, int, bool]:
     """Each row's class, the number of classes, and whether a row has one label."""
     nothing = np.zeros(rows, int), 1, False
     if (position := class_term(terms)) is None:
+        y, shape = terms[0].y_true, terms[0].y_pred.shape
+        is_numbered = len(terms) == 1 and y.dtype.kind in "iu" and y.size == rows
+        if is_numbered and len(shape) == 2 and shape[1] > 1:  # classes, for a loss of the user's
+            return np.where((y >= 0) & (y < shape[1]), y.astype(int), -1).ravel(), shape[1], True
         return nothing
     term = terms[position]
     axis = term.option("axis", -1)

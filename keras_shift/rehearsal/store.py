@@ -16,6 +16,10 @@ class CannotKeepError(Exception):
     """A fragment's inputs do not suit this kind of rehearsal. The message says why."""
 
 
+class TooFewRowsError(CannotKeepError):
+    """Any statistic of the fragment would give its rows away."""
+
+
 class Draws(NamedTuple):
     """Inputs to rehearse, in random order.
 

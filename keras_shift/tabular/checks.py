@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from typing import Any
 
 import keras
 import numpy as np
@@ -10,11 +11,14 @@ from ..data import Coding, DataError, Dataset, DataWarning
 from ..data.cells.matching import match_names, with_new_names
 from ..text import counted
 from .defaults import outputs
+from .screening import withheld_features
 
 
 def recoded(dataset: Dataset, coding: Coding) -> Dataset:
     """A dataset with the coding's features, its labels counted as the coding counts them."""
     named = dataset.feature_names and coding.columns
+    if named and dataset.feature_names != coding.feature_names:
+        dataset = _narrowed(dataset, coding)
     if (
         dataset.x.shape[1:] != coding.shape
         or (named and dataset.feature_names != coding.feature_names)
@@ -30,6 +34,21 @@ def recoded(dataset: Dataset, coding: Coding) -> Dataset:
     codes = np.array(match_names(dataset.class_names, names, keep_case=coding.keep_case))
     y_test = None if dataset.y_test is None else codes[dataset.y_test]
     return replace(dataset, y=codes[dataset.y], y_test=y_test, class_names=names)
+
+
+def _narrowed(dataset: Dataset, coding: Coding) -> Dataset:
+    """The dataset without the categories and columns that the coding has left out, if it can be."""
+    places = {name: at for at, name in enumerate(dataset.feature_names)}
+    withheld, names = withheld_features(coding), coding.feature_names
+    if any(name not in places and at not in withheld for at, name in enumerate(names)):
+        return dataset
+    taken = [-1 if at in withheld else places[name] for at, name in enumerate(names)]
+
+    def narrow(x: np.ndarray | None) -> Any:
+        return None if x is None else np.pad(x, [(0, 0), (0, 1)])[:, taken]
+
+    arrays = {name: narrow(getattr(dataset, name)) for name in ("x", "x_test", "x_unlabelled")}
+    return replace(dataset, feature_names=names, columns=coding.columns, **arrays)
 
 
 def gives_logits(network: keras.Model, coding: Coding) -> bool:

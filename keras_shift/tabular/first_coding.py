@@ -10,19 +10,26 @@ from ..data import Coding, Column, DataError, Dataset, DataWarning, Scaler
 from ..data.cells.matching import with_new_names
 from ..data.coding import FEW_ROWS
 from ..data.table import fold
+from ..disclosure import FEWEST_ROWS
 from ..text import counted, listing, quote, suggestion
+from .screening import screened
 
 _NARROW = 0.005  # a deviation, as a share of the mean
 
 
 def first_coding(
-    dataset: Dataset, classes: Sequence[str], categories: Mapping[str, Sequence[str]]
+    dataset: Dataset,
+    classes: Sequence[str],
+    categories: Mapping[str, Sequence[str]],
+    keeps_width: bool = False,
 ) -> Coding:
-    """The dataset's coding with these classes and categories. Warns of a poor start."""
+    """The `screened` coding, with these classes and categories. Warns of a poor start."""
     if dataset.y is None:
         raise DataError(f"{dataset.name} has no target. Name one with --target (target=).")
-    coding = dataset.coding
-    for doubt in _doubts(dataset):
+    coding, notes = dataset.coding, list[str]()
+    if dataset.given_coding is None:
+        coding, notes = screened(dataset, categories, keeps_width)
+    for doubt in notes + _doubts(dataset):
         warnings.warn(f"{dataset.name}: {doubt}", DataWarning, stacklevel=3)
     if classes:
         if not coding.class_names:
@@ -81,7 +88,12 @@ def _doubts(dataset: Dataset) -> list[str]:
     ]
     if not coding.class_names and dataset.y is not None and _is_flat(dataset.y):
         flat.append(coding.target or "y")
-    if len(dataset.x) < FEW_ROWS:
+    if len(dataset.x) < FEWEST_ROWS:
+        doubts.append(
+            f"No scaling rests on these {counted(len(dataset.x), 'row')}, since it would give them "
+            "away. Every column gets a logarithmic scale."
+        )
+    elif len(dataset.x) < FEW_ROWS:
         doubts.append(f"The scaling of every site rests on these {counted(len(dataset.x), 'row')}.")
     if flat:
         doubts.append(f"The values of {listing(flat)} barely vary here, and may elsewhere.")

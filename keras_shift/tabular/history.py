@@ -1,12 +1,14 @@
 """What a model has learned from."""
 
 import hashlib
+import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..data import Dataset, Fragment, fragment
+from ..disclosure import FEWEST_ROWS
 
 
 @dataclass(frozen=True)
@@ -38,4 +40,7 @@ def lessons_of(dataset: Dataset) -> Iterator[tuple[Lesson, Fragment]]:
         digest = hashlib.sha256(np.ascontiguousarray(part.x).data)
         digest.update(np.ascontiguousarray(part.y).data)
         name = dataset.name if dataset.groups is None else f"{part.name} in {dataset.name}"
+        if len(part.x) < FEWEST_ROWS:  # a checksum would confirm a guess, and the group be a person
+            yield Lesson(dataset.name, len(part.x), uuid.uuid4().hex[:12]), part
+            continue
         yield Lesson(name, len(part.x), digest.hexdigest()[:12]), part

@@ -11,13 +11,18 @@ import keras
 import numpy as np
 from scipy.special import softmax
 
+from ..aliases import State
+from ..compat import internals
 from ..data import Coding, DataError, Dataset, DataWarning, load
 from ..data.parts import read_parts
 from ..data.sources import Source, is_source
 from ..models.fisher_model import FisherModel
+from ..models.memory import Contents
 from ..models.widening import add_classes
+from ..rehearsal import Moments
+from ..states import without
 from ..text import listing, quote
-from . import checks, defaults, exporting, storage
+from . import checks, defaults, exporting, screening, storage
 from .aligning import joint_classes, joint_history, output_positions
 from .first_coding import first_coding
 from .history import Lesson, lessons_of
@@ -79,7 +84,8 @@ class TabularModel(FisherModel):
             data: A dataset, or what `ks.data.load` takes.
             network: A Keras model, or a function from the coding to one. By default, a small one.
             classes: Classes that other sites have. They come first, in this order.
-            categories: For each nominal column, values that other sites have.
+            categories: For each nominal column, values that other sites have. A value that fewer
+                than 10 of these rows have is left out, unless it is named here.
             rehearsal: What it keeps of each site to practise on: `"moments"` (each class's mean and
                 how it varies), `"rows"` (a sample of real rows) or None.
             seed: Fixes the default network's weights, and the shuffling.
@@ -88,7 +94,7 @@ class TabularModel(FisherModel):
         if classes:
             reading.setdefault("task", "classification")
         dataset = data if isinstance(data, Dataset) else load(data, **reading)
-        coding = first_coding(dataset, classes, categories or {})
+        coding = first_coding(dataset, classes, categories or {}, _is_made_for(network, dataset))
         if network is None:
             network = defaults.network(coding, len(dataset.x), seed)
         elif not isinstance(network, keras.Model):
@@ -124,8 +130,9 @@ class TabularModel(FisherModel):
             verbose: As in `fit_fragments`.
             **reading: Arguments of `ks.data.load`.
         """
-        dataset = self.labelled(data, **reading)
-        model = self._with_classes(dataset.class_names)
+        start = self.renewed()
+        dataset = start.labelled(data, **reading)
+        model = start._with_classes(dataset.class_names)
         if learning_rate is not None:
             model.optimizer.learning_rate = learning_rate
         coding = model.coding
@@ -228,24 +235,50 @@ class TabularModel(FisherModel):
 
     def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As `FisherModel.fit`. `x` may be a path or a DataFrame that holds the target."""
-        return super().fit(*self._arrays(x, y), *args, **kwargs)
+        return super().fit(*self.arrays_of(x, y), *args, **kwargs)
 
     def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As `keras.Model.evaluate`. `x` may be a path or a DataFrame that holds the target."""
-        return super().evaluate(*self._arrays(x, y), *args, **kwargs)
+        return super().evaluate(*self.arrays_of(x, y), *args, **kwargs)
 
     def consolidate(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> None:
         """As `FisherModel.consolidate`. `x` may be a path or a DataFrame that holds the target."""
-        super().consolidate(*self._arrays(x, y), *args, **kwargs)
+        super().consolidate(*self.arrays_of(x, y), *args, **kwargs)
 
     # Copying, merging and saving
 
-    def save(self, *args: Any, **kwargs: Any) -> None:
-        """As `FisherModel.save`. Keras would warn, on loading, of an optimizer that never ran."""
-        if self.compiled and not self.optimizer.built:
-            with self.distribute_strategy.scope():
-                self.optimizer.build(self.trainable_variables)
-        super().save(*args, **kwargs)
+    _saves_its_optimizer = False  # it echoes the last batches, and each site starts a new one
+
+    def contents(self) -> Contents:
+        """What the model has learned from, and what its saved file reveals about that data."""
+        contents = super().contents()
+        reveals = [screening.reveals(self.coding)]
+        if self.lessons:
+            reveals += [
+                "Each file or group that it learned from is named, with its number of rows."
+            ]
+        return replace(contents, reveals=reveals + (contents.reveals if contents.rows else []))
+
+    def save_own_variables(self, store: Any) -> None:
+        if self.compiled:  # Keras turns to the optimizer after this
+            internals.leave_unsaved(self.optimizer)
+        super().save_own_variables(store)
+
+    def load_own_variables(self, store: Any) -> None:
+        if self.compiled:
+            internals.leave_unsaved(self.optimizer)
+        super().load_own_variables(store)
+
+    def _saved_state(self) -> State:
+        return without(super()._saved_state(), "runs")  # each holds an optimizer's state
+
+    def _renew(self) -> None:
+        store = self.kept_for_rehearsal()
+        if isinstance(store, Moments) and not store.is_screened and self.measure_on == "draws":
+            first_rows = self.lessons[0].rows if self.lessons else 0
+            rare = screening.rare_features(self.coding, store, first_rows)
+            self.coding = screening.withholding(self.coding, rare)
+        super()._renew()
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {
@@ -262,12 +295,13 @@ class TabularModel(FisherModel):
         everyone = sites if base is None else {"the base": base} | sites
         if not all(isinstance(model, TabularModel) for model in everyone.values()):
             raise ValueError("A model with a coding can be merged only with others that have one.")
-        classes = joint_classes({name: model.coding for name, model in everyone.items()})
+        codings = screening.withholding_alike([model.coding for model in everyone.values()])
+        classes = joint_classes(dict(zip(everyone, codings, strict=True)))
         histories = {name: model.lessons for name, model in sites.items()}
         lessons = joint_history(histories, () if base is None else base.lessons)
         width = max(len(classes), *(model.outputs_count for model in everyone.values()))
         aligned = [model._with_classes(classes, width) for model in everyone.values()]
-        coding = replace(self.coding, class_names=classes)
+        coding = replace(codings[0], class_names=classes)
         settings = {"coding": coding, "lessons": list(map(asdict, lessons))}
         return aligned[-len(models) :], None if base is None else aligned[0], settings
 
@@ -300,7 +334,7 @@ class TabularModel(FisherModel):
         parts = read_parts(data, self.coding, **reading)
         return np.concatenate([self.answer(part.x) for part in parts])
 
-    def _arrays(self, x: Any, y: Any) -> tuple[Any, Any]:
+    def arrays_of(self, x: Any, y: Any) -> tuple[Any, Any]:
         if not (is_source(x) or isinstance(x, Dataset)):
             checks.warn_if_unscaled(self.coding, x)
             return x, y
@@ -313,3 +347,8 @@ class TabularModel(FisherModel):
             raise ValueError(f"The model lacks the classes {listing(new)}. `trained_on` adds them.")
         assert dataset.y is not None
         return self.coding.scale(dataset.x), self.coding.scale_target(dataset.y)
+
+
+def _is_made_for(network: object, dataset: Dataset) -> bool:
+    """Whether it is a network whose input is already as wide as the dataset."""
+    return getattr(network, "input_shape", (None,))[1:] == dataset.x.shape[1:]

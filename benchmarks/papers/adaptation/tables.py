@@ -72,7 +72,7 @@ def _measure(entry: Entry, data: "Dataset", seed: int, hardware: Hardware) -> Re
     condition = np.unique(np.asarray(data.groups), return_inverse=True)[1]
     early = condition < entry.trained_on
     train = early & (rng.random(len(y)) < 0.75)
-    x = ks.data.Scaler().fit(data.x[train]).transform(data.x)
+    x = ks.data.Scaler(exact=True).fit(data.x[train]).transform(data.x)
     network = ks.networks.mlp(x.shape[1:], len(data.class_names), (64, 32), normalization="batch")
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     network.compile(keras.optimizers.Adam(0.003), loss)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def gas(dataset: "Dataset", seed: int) -> Task:
     import keras_shift as ks
 
-    return _by_group(dataset, seed, lambda x: ks.data.Scaler(log=True).fit(x).transform)
+    return _by_group(dataset, seed, lambda x: ks.data.Scaler(True, exact=True).fit(x).transform)
 
 
 def office(dataset: "Dataset", seed: int) -> Task:

@@ -80,4 +80,4 @@ def merge(models: Iterable[Model], base: Model | None = None, verbose: int | str
     marks = tuple(mark for part in parts for mark in part.memory.marks)
     memory = Memory(posterior, store, marks, sites[0].memory.origin)
     with scope_of(first):
-        return first.around(network, memory, **settings)
+        return first.around(network, memory, **settings).renewed()

@@ -18,6 +18,9 @@ def sites_of(
     inherited = Site.of("`base`", base) if base is not None and base.built else None
     for site in sites:
         checks.require_a_fisher(site)
+    if any(site.memory.posterior.is_diagonal and site.memory.posterior.real_rows for site in sites):
+        # Inputs without moments get only a diagonal, whatever `structure` says.
+        sites, inherited = [site.diagonal() for site in sites], inherited and inherited.diagonal()
     for site in [*sites, *filter(None, [inherited])]:
         checks.require_alike(site, sites[0])
     if inherited is not None and not inherited.memory.marks:
@@ -26,7 +29,11 @@ def sites_of(
         heirs = [set(inherited.memory.marks) <= set(site.memory.marks) for site in sites]
         start = checksum(inherited.model.network.get_weights())
         if all(heirs):
-            sites = [without(site, inherited) for site in sites]
+            # A site that this release trained has measured a format 2 base's memory anew.
+            renewed = inherited
+            if inherited.memory.is_unscreened:
+                renewed = Site.of(inherited.name, inherited.model.renewed())
+            sites = [without(s, inherited if s.memory.is_unscreened else renewed) for s in sites]
         elif not any(heirs) and all(site.memory.origin == start for site in sites):
             inherited = None  # they took its weights and were reset, as in a later round
         else:

@@ -34,6 +34,10 @@ class Site:
         weights = Weights(model.network)
         return cls(name, model, weights.read(weights.variables), model.memory())
 
+    def diagonal(self) -> "Site":
+        posterior = self.memory.posterior.diagonal()
+        return replace(self, memory=replace(self.memory, posterior=posterior))
+
 
 def without(site: Site, base: Site) -> Site:
     """`site`, less what it inherited from `base`."""

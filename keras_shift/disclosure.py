@@ -1,0 +1,256 @@
+"""What a saved statistic may say about rows: nothing that describes fewer than ten of them.
+
+The moments, a `TabularModel`'s coding, a `Scaler` and a reference for adapting all follow these
+rules, which statistical offices apply to their tables too:
+
+1. A group has at least `FEWEST_ROWS` different rows, and none of them dominates it.
+2. A value that few rows have, or that lies far from all others, is hidden before measuring.
+3. No main direction is little more than one row, or the luck of which rows were sampled.
+4. Statistics are rounded by far more than one row moves them. Otherwise two sums over nearly the
+   same rows, such as last month's and this month's, would differ by exactly the new row.
+5. A bound comes from the moments, unless enough rows share it.
+6. A column that names people or numbers their records is left out.
+
+The rules stop rows from being read. They do not bound what can be inferred about a known row.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import scipy.special
+
+FEWEST_ROWS = 10
+_FENCE = 4.0  # robust standard deviations
+_MOST_LEVERAGE = 0.5  # the share of a row that the directions may hold because of the row itself
+_ROWS_PER_DIRECTION = 4
+_COUNT_STEP = FEWEST_ROWS // 2  # so that rounding takes no count below `FEWEST_ROWS`
+
+
+# 1. Groups
+
+
+def different_rows(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The position of each row's first copy, without repeats, and each row's place among those.
+
+    A record that was exported twice, or oversampled, is still one person's. In a table of a few
+    coarse columns, different people have equal rows by chance, and all of them count.
+    """
+    places: dict[int, int] = {}
+    place = np.array([places.setdefault(hash(row.tobytes()), len(places)) for row in x], int)
+    if len(places) < len(x):
+        values = 1 + np.count_nonzero(np.diff(np.sort(x, axis=0), axis=0), axis=0)
+        if np.log(values).sum() > 2 * np.log(len(x)):  # the birthday bound
+            return np.unique(place, return_index=True)[1], place
+    return np.arange(len(x)), np.arange(len(x))
+
+
+def shares(weights: np.ndarray) -> np.ndarray:
+    """Sample weights as shares of their sum, with none above one in `FEWEST_ROWS`."""
+    rests = np.cumsum(np.sort(weights))[::-1][:FEWEST_ROWS]
+    capped = np.minimum(weights, (rests / (FEWEST_ROWS - np.arange(len(rests)))).min())
+    return capped / capped.sum()
+
+
+# 2. Rare and extreme values
+
+
+def without_rare_values(x: np.ndarray) -> np.ndarray:
+    """The table `x`, in which no column sets fewer than `FEWEST_ROWS` rows apart from the rest.
+
+    Where few rows differ from a column's usual value, they get that value. Elsewhere, values far
+    beyond the others are drawn in. A column's covariances would give such rows away whole.
+    """
+    rows, ordered = len(x), np.sort(x, axis=0)
+    rank = min(FEWEST_ROWS, max(rows // 4, 1))
+    low, high = ordered[rank - 1], ordered[-rank]
+    normal_span = -2 * scipy.special.ndtri(rank / (rows + 1.01))
+    margin = (high - low) * x.dtype.type(max(_FENCE / normal_span - 0.5, 0))
+    low, high = low - margin, high + margin
+    for usual in ordered[[rows // 2, (rows - 1) // 2]]:
+        is_sparse = (x != usual).sum(0) <= min(FEWEST_ROWS - 1, rows // 2)
+        low, high = np.where(is_sparse, usual, low), np.where(is_sparse, usual, high)
+    return np.clip(x, low, high)
+
+
+def without_rare_cells(column: np.ndarray) -> np.ndarray:
+    """The same for one column that has NaN for no value. If few rows have a value, none has."""
+    present, hidden = ~np.isnan(column), np.full_like(column, np.nan)
+    if present.sum() >= FEWEST_ROWS:
+        hidden[present] = without_rare_values(column[present, None])[:, 0]
+    return hidden
+
+
+def without_rare_categories(codes: np.ndarray) -> np.ndarray:
+    """Each row's category, from 0, where the rows of a rare one get the commonest."""
+    counts = np.bincount(codes)
+    return np.where(counts[codes] < FEWEST_ROWS, counts.argmax(), codes)
+
+
+# 3. Directions
+
+
+def shared_directions(
+    spread: np.ndarray, rank: int, leading: Callable[[np.ndarray, int], np.ndarray]
+) -> np.ndarray:
+    """At most `rank` of the `leading` directions of the centred rows `spread`.
+
+    A row that is unlike all others would get a direction to itself, which is a copy of it. Such
+    rows are passed over, and the directions end before any other row stands out.
+    """
+    for rounds_left in (2, 1, 0):
+        directions = leading(spread, most_directions(len(spread), rank))
+        squares = np.square(spread @ directions.T, dtype=float)
+        leverages = np.cumsum(squares / np.maximum(squares.sum(0), 1e-30), axis=1)
+        stands_out = leverages > _MOST_LEVERAGE
+        if not (rounds_left and stands_out.any()):
+            break
+        passed_over = min(stands_out.any(1).sum(), len(spread) // 4)
+        spread = spread[np.argsort(leverages[:, -1])[:-passed_over]]
+    return directions[~stands_out.any(0)]
+
+
+def beyond_chance(loadings: np.ndarray, rows: float, dimensions: int) -> np.ndarray:
+    """The `loadings`, `(rank, features)`, of the directions that chance cannot explain.
+
+    The others say nothing of the population, and much of who was sampled. They are kept only where
+    all correlations together are few for the rows. `dimensions` counts the features that vary,
+    less those that the others fix, as a column's last category is.
+    """
+    features = np.count_nonzero(loadings.any(0))
+    if _ROWS_PER_DIRECTION * dimensions * (dimensions - 1) / 2 <= rows:
+        return loadings
+    squares, earlier = np.square(loadings, dtype=float), np.arange(len(loadings))
+    # Each direction's eigenvalue, among the correlations of what the earlier ones leave.
+    strength = (squares / np.maximum(1 - squares.cumsum(0) + squares, 1e-6)).sum(1)
+    left = np.maximum(dimensions - earlier, 1)
+    edge = features / left * (1 + np.sqrt(left / np.maximum(rows - earlier, 1))) ** 2  # of noise
+    is_real = strength > edge
+    # A direction also holds its share of each feature's own variance, which is no correlation.
+    own = (features - strength[is_real]) / np.maximum(left[is_real] - 1, 1)
+    return loadings[is_real] * np.sqrt(np.maximum(1 - own / strength[is_real], 0))[:, None]
+
+
+def most_directions(rows: int, rank: int) -> int:
+    """With a direction for every row, the directions would span the rows."""
+    return min(rank, rows // _ROWS_PER_DIRECTION)
+
+
+# 4. Rounding
+
+
+def rounding_step(rows: float) -> float:
+    """In standard deviations: what ten rows move a mean by, but at most its standard error."""
+    return min(FEWEST_ROWS / rows, rows**-0.5)
+
+
+def rounded_spread(deviation: np.ndarray, rows: float) -> np.ndarray:
+    """Standard deviations, rounded in proportion to their size."""
+    step, varies = rounding_step(rows), deviation > 0
+    return varies * np.exp(np.round(np.log(np.where(varies, deviation, 1)) / step) * step)
+
+
+def rounded_mean(mean: np.ndarray, deviation: np.ndarray, rows: float) -> np.ndarray:
+    """Means, rounded in proportion to their columns' rounded deviations."""
+    step = np.where(deviation > 0, deviation * rounding_step(rows), 1)
+    return np.where(deviation > 0, np.round(mean / step) * step, mean)
+
+
+def magnitude(values: np.ndarray) -> float:
+    """A power of ten. It is all that is kept of a target that too few rows show."""
+    return float(10 ** np.round(np.log10(np.abs(values).mean(dtype=float) or 1)))
+
+
+def rounded_shares(parts: np.ndarray, rows: float) -> np.ndarray:
+    """The shares of one column's categories. Their sum is rounded too, so that 1 stays 1."""
+    steps = max(rows // _COUNT_STEP, 2)
+    return np.diff(np.round(np.cumsum(parts, 0) * steps), axis=0, prepend=0) / steps
+
+
+def rounded_loadings(loadings: np.ndarray, rows: float) -> np.ndarray:
+    """Correlations with the directions, `(rank, features)`. Those that round to 0 are dropped."""
+    step = rounding_step(rows)
+    rounded = np.round(loadings / step) * step
+    # Each feature keeps the share of its variance that the directions explain.
+    alone = rounded_spread(np.sqrt(np.maximum(1 - np.square(loadings).sum(0), 0)), rows)
+    lengths = np.maximum(np.linalg.norm(rounded, axis=0), step)
+    return rounded[rounded.any(1)] * np.sqrt(np.maximum(1 - alone**2, 0)) / lengths
+
+
+# 5. Bounds
+
+
+def limits(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each column, a value that no row is below and one that none is above, or infinities."""
+    return -_upper_limit(-x), _upper_limit(x)
+
+
+def _upper_limit(x: np.ndarray) -> np.ndarray:
+    """The column's own highest value or the table's, if enough rows share it, or else 0."""
+    highest = x.max(0)
+    limit = np.where(highest <= 0, 0, np.inf)
+    if (x == highest.max()).any(1).sum() >= FEWEST_ROWS:
+        limit = np.minimum(limit, highest.max())
+    return np.where((x == highest).sum(0) >= FEWEST_ROWS, highest, limit)
+
+
+def bounds(
+    mean: np.ndarray, deviation: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A range for draws that has room for these moments, within the `limits` `low` and `high`."""
+
+    def reach(room_opposite: np.ndarray) -> np.ndarray:
+        """A column that is mostly at one limit needs a long tail on the other side."""
+        skew = deviation / np.maximum(room_opposite, 1e-3 * deviation + 1e-30)
+        return deviation * np.maximum(_FENCE, 2 * skew)
+
+    lowest = np.clip(low, mean - reach(high - mean), mean)
+    return lowest, np.clip(high, mean, mean + reach(mean - low))
+
+
+# 6. Identifiers
+
+_PERSON = (
+    "(patient|pt|person|subject|participant|client|customer|user|employee|student|member|resident"
+    "|doctor|physician|nurse|author|owner)"
+)
+_NUMBER = "(id|no|nr|num|number|code|key)"
+_NAMES = re.compile(
+    rf"{_PERSON}( ?(name|initials|{_NUMBER}))?"
+    rf"|({_PERSON} ?)?(first|last|full|given|family|sur|fore) ?name"
+    r"|(.* )?(e ?mail|phone|telephone|address)( .*)?|name|nom|nombre|nome|naam|(vor|nach)name"
+)
+_RECORDS = re.compile(
+    r"(.* )?(mrn|ssn|nhs|nhi|chi|urn|uid|pid|accession)( .*)?"
+    rf"|(.* )?(record|rec|chart|case|file|account|hospital|admission|encounter) ?{_NUMBER}"
+)
+_LONG_NUMBER = 10_000
+
+
+def identifies(
+    words: str, values: np.ndarray, is_nominal: bool, others: Iterable[np.ndarray]
+) -> bool:
+    """Whether a column tells people or records apart, however many rows each has.
+
+    Args:
+        words: Its name, in lower case and with spaces between the words.
+        values: Its numbers, or its categories' codes. NaN is no value.
+        is_nominal: Which of the two they are.
+        others: The table's numeric columns.
+    """
+    present = ~np.isnan(values)
+    distinct, first, codes = np.unique(values[present], return_index=True, return_inverse=True)
+    if (distinct % 1).any() or len(distinct) < (3 if is_nominal else FEWEST_ROWS):
+        return False
+    if _NAMES.fullmatch(words) or _RECORDS.fullmatch(words):
+        return True
+    if not is_nominal:  # long numbers that were handed out in turn, and not round ones like prices
+        steps = np.unique(np.diff(distinct))
+        is_round = steps[0] > 1 and not distinct[0] % steps[0]
+        return bool(distinct[0] >= _LONG_NUMBER and len(steps) == 1 and not is_round)
+    # Like a person, each of many categories has an age or a number of its own.
+    return len(distinct) >= FEWEST_ROWS and any(
+        (other[present] == other[present][first][codes]).all()
+        and 2 * len(np.unique(other[present])) > len(distinct)
+        for other in others
+    )
