@@ -5,16 +5,18 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 ROOT = Path(__file__).parent
-RUNNER = "keras_shift_benchmarks"
+EVIDENCE = "keras_shift_benchmarks"
+FOR_A_CHECKOUT = ["speed", "results_page"]
 
 setup(
     install_requires=(ROOT / "requirements.txt").read_text().split(),
     packages=[
         *find_packages(include=["keras_shift", "keras_shift.*"]),
         "keras_shift.keel_data",
-        RUNNER,
-        *(f"{RUNNER}.{name}" for name in find_packages("benchmarks")),
+        EVIDENCE,
+        *(f"{EVIDENCE}.{name}" for name in find_packages("benchmarks", FOR_A_CHECKOUT)),
     ],
-    package_dir={RUNNER: "benchmarks", "keras_shift.keel_data": "keel_data"},
+    py_modules=["keras_shift_command"],
+    package_dir={EVIDENCE: "benchmarks", "keras_shift.keel_data": "keel_data"},
     package_data={"": ["py.typed", "*.dat.gz", "*.md", "*.jinja", "*.css", "*.toml"]},
 )

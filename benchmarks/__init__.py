@@ -1,1 +1,1 @@
-"""The keras-shift command: methods, runs, records and reports."""
+"""The evidence: the suites that `keras-shift run` runs, the speed rows and the results page."""

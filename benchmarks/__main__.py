@@ -2,6 +2,6 @@
 
 import sys
 
-from .cli import main
+from keras_shift_command import main
 
 sys.exit(main())

@@ -16,32 +16,12 @@ networks. Import this package before you load a saved model that uses its classe
 """
 
 import importlib
-from types import ModuleType
+import os
 from typing import TYPE_CHECKING
 
-from . import backend  # noqa: F401 - first, so that another backend gets a clear error
-
-# isort: split
-from . import layers
-from .adaptation import (
-    ClassStatistics,
-    StreamAdapter,
-    calibrate,
-    class_statistics,
-    make_adaptive,
-    predict_by_group,
-)
-from .models.distributed_model import DistributedModel
-from .models.diw_model import DIWModel
-from .models.fisher_model import FisherModel
-from .models.merging import merge
-from .models.widening import add_classes
-from .tabular import TabularModel
-
-if TYPE_CHECKING:
-    from . import data, diagnostics, networks, weighting
-
 __version__ = "0.1.0"
+
+_SUBPACKAGES = ("data", "diagnostics", "layers", "networks", "weighting")
 
 __all__ = [
     "ClassStatistics",
@@ -63,13 +43,25 @@ __all__ = [
     "weighting",
 ]
 
+if TYPE_CHECKING:
+    from . import data, diagnostics, layers, networks, weighting
+    from .core import *  # noqa: F403
 
-def __getattr__(name: str) -> ModuleType:
-    """Import the subpackages that no saved model needs when they are first used."""
-    if name in __all__:
+
+def __getattr__(name: str) -> object:
+    """Import a public name when it is first used."""
+    if name in _SUBPACKAGES:
         return importlib.import_module(f"{__name__}.{name}")
+    if name in __all__:
+        return getattr(importlib.import_module(f"{__name__}.core"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]
+
+
+# Keras loads only classes that are registered already. The command puts this off until it has read
+# its flags, so that `--help` does not wait for TensorFlow: see `keras_shift_command.py`.
+if "_KERAS_SHIFT_COMMAND" not in os.environ:
+    importlib.import_module(f"{__name__}.core")

@@ -1,4 +1,4 @@
-"""Users' text and numbers in messages. The command loads this file without TensorFlow."""
+"""Users' text and numbers in messages."""
 
 import difflib
 import unicodedata

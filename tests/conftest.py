@@ -17,6 +17,8 @@ from tensorflow.python.util import tf_stack
 
 from gpu_report import GpuReport
 
+pytest_plugins = ["command_fixtures"]
+
 # Little TensorFlow runs in these folders, so their files even out the ends of the workers' queues.
 QUICK_FOLDERS = {"compat", "data", "diagnostics", "weighting"}
 

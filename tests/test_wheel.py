@@ -13,7 +13,16 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 SOURCES = ("keras_shift", "benchmarks", "keel_data")
-FILES = ("LICENSE", "MANIFEST.in", "README.md", "pyproject.toml", "requirements.txt", "setup.py")
+FOR_A_CHECKOUT = (ROOT / "benchmarks" / "speed", ROOT / "benchmarks" / "results_page")
+FILES = (
+    "keras_shift_command.py",
+    "LICENSE",
+    "MANIFEST.in",
+    "README.md",
+    "pyproject.toml",
+    "requirements.txt",
+    "setup.py",
+)
 
 
 def python(*arguments, **options):
@@ -43,11 +52,12 @@ def installed(tmp_path_factory):
         ("keel_data", "keras_shift/keel_data"),
     ],
 )
-def test_every_file_is_in_the_wheel(installed, source, package):
+def test_every_file_is_in_the_wheel_but_those_for_a_checkout(installed, source, package):
     files = [path for path in (ROOT / source).rglob("*.*") if "__pycache__" not in path.parts]
     shipped = {path: installed / package / path.relative_to(ROOT / source) for path in files}
     assert files
-    assert [path for path, copy in shipped.items() if not copy.is_file()] == []
+    left_out = [path for path in files if path.parent in FOR_A_CHECKOUT]
+    assert [path for path, copy in shipped.items() if not copy.is_file()] == left_out
 
 
 def test_the_installed_command_compares_with_tensorflow_datasets_broken(installed, tmp_path):
@@ -61,6 +71,14 @@ def test_the_installed_command_compares_with_tensorflow_datasets_broken(installe
     arguments = "compare haberman --seeds 1 --epochs 2 --methods sequential --out here"
     assert "sequential" in python(installed / "bin" / "keras-shift", *arguments.split(), **options)
     assert "haberman" in (tmp_path / "here" / "report.html").read_text(encoding="utf-8")
+
+
+def test_the_installed_command_runs_a_suite_beside_anothers_benchmarks(installed, tmp_path):
+    (tmp_path / "benchmarks").mkdir()
+    (tmp_path / "benchmarks" / "__init__.py").write_text("raise RuntimeError('not ours')")
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(installed)}}
+    arguments = "run keel --scale smoke --dry-run"
+    assert "ranking" in python("-m", "keras_shift_benchmarks", *arguments.split(), **options)
 
 
 def test_every_import_is_a_declared_dependency():
@@ -77,6 +95,6 @@ def test_every_import_is_a_declared_dependency():
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 imported.add(node.module.partition(".")[0])
     owners = importlib.metadata.packages_distributions()
-    outside = imported - sys.stdlib_module_names - {"keras_shift"}
+    outside = imported - sys.stdlib_module_names - {"keras_shift", "keras_shift_command"}
     undeclared = {n for n in outside if not declared & set(map(normalized, owners.get(n, ())))}
     assert undeclared <= {"adapt"}  # a benchmark's rival, which its docstring says to install

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..files import replaced_whole
-from ..hardware import Hardware
-from ..records import digest, plain
+from keras_shift.cli.files import replaced_whole
+from keras_shift.cli.hardware import Hardware
+from keras_shift.cli.records import digest, plain
 
 Notes = dict[str, Any]
 

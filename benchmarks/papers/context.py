@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .. import datasets, terminal
-from ..datasets import Source
-from ..errors import InputError, users_input
+from keras_shift.cli import datasets, terminal
+from keras_shift.cli.datasets import Source
+from keras_shift.cli.errors import InputError, users_input
+
 from . import made_up
 from .cache import ModelCache
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..text import did_you_mean
+from keras_shift.cli.text import did_you_mean
 
 _NAMES = {int: "a whole number", float: "a number", str: "text in quotes", bool: "true or false"}
 

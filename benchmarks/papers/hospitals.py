@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..comparison.metrics import score
-from ..errors import users_input
-from ..execution import Job
-from ..hardware import Hardware
-from ..records import Record, Result, Run, by_comparison, digest
-from ..report.blocks import Section, Table
-from ..statistics import mean_and_error
+from keras_shift.cli.compare.metrics import score
+from keras_shift.cli.errors import users_input
+from keras_shift.cli.execution import Job
+from keras_shift.cli.hardware import Hardware
+from keras_shift.cli.records import Record, Result, Run, by_comparison, digest
+from keras_shift.cli.report.blocks import Section, Table
+from keras_shift.cli.statistics import mean_and_error
+
 from . import entry as base
 from .context import Context
 

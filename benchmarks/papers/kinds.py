@@ -9,11 +9,13 @@ import importlib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from ..report.blocks import Reporter
-from ..speed import table
+from keras_shift.cli.report.blocks import Reporter
+
+from .. import speed_table
 
 if TYPE_CHECKING:
-    from ..execution import Job
+    from keras_shift.cli.execution import Job
+
     from .context import Context
 
 # A record's kind → its module, in the order of the report.
@@ -26,7 +28,7 @@ KINDS = {
     "hospitals": ".hospitals",
     "verdicts": ".verdicts",
     "weighting": ".weighting",
-    "shift": "..comparison.shift",
+    "shift": "keras_shift.cli.compare.shift",
     "label-noise": ".label_noise.kind",
     "norm-images": ".normalization.images",
     "norm-sensors": ".normalization.sensors",
@@ -52,4 +54,4 @@ def module(kind: str) -> Kind:
 
 def reporters() -> dict[str, Reporter]:
     """Every kind, for `report.build`, and the rows that `benchmarks.speed` records."""
-    return {**{kind: module(kind) for kind in KINDS}, "speed": table}
+    return {**{kind: module(kind) for kind in KINDS}, "speed": speed_table}

@@ -4,10 +4,11 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..errors import InputError
-from ..execution import Job
-from ..records import Record, Run
-from ..text import did_you_mean
+from keras_shift.cli.errors import InputError
+from keras_shift.cli.execution import Job
+from keras_shift.cli.records import Record, Run
+from keras_shift.cli.text import did_you_mean
+
 from . import kinds
 from .context import Context, MissingDataError
 from .suites import Suite

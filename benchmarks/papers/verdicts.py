@@ -13,17 +13,18 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from ..comparison.methods import CONTROL
-from ..comparison.metrics import METRICS
-from ..comparison.outcomes import Comparison
-from ..comparison.scoring import Tester, summary
-from ..comparison.task import Task, Training
-from ..comparison.verdict import judge
-from ..execution import Job
-from ..hardware import Hardware
-from ..records import Record, Result, Run
-from ..report.blocks import Section, Table
-from ..statistics import Estimate
+from keras_shift.cli.compare.methods import CONTROL
+from keras_shift.cli.compare.metrics import METRICS
+from keras_shift.cli.compare.outcomes import Comparison
+from keras_shift.cli.compare.scoring import Tester, summary
+from keras_shift.cli.compare.task import Task, Training
+from keras_shift.cli.compare.verdict import judge
+from keras_shift.cli.execution import Job
+from keras_shift.cli.hardware import Hardware
+from keras_shift.cli.records import Record, Result, Run
+from keras_shift.cli.report.blocks import Section, Table
+from keras_shift.cli.statistics import Estimate
+
 from . import entry as base
 from .context import Context
 

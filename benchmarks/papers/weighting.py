@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..execution import Job
-from ..hardware import Hardware
-from ..records import Record, Result, Run
-from ..report.blocks import Section, Table
-from ..statistics import mean_and_error
+from keras_shift.cli.execution import Job
+from keras_shift.cli.hardware import Hardware
+from keras_shift.cli.records import Record, Result, Run
+from keras_shift.cli.report.blocks import Section, Table
+from keras_shift.cli.statistics import mean_and_error
+
 from . import entry as base
 from .context import Context
 

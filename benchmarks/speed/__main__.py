@@ -5,12 +5,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from .. import startup, terminal
-from ..execution import finished
-from ..folder import Folder
-from ..hardware import Hardware
-from ..records import Result, Run
-from .table import Row, cells
+from keras_shift.cli import startup, terminal
+from keras_shift.cli.execution import finished
+from keras_shift.cli.folder import Folder
+from keras_shift.cli.hardware import Hardware
+from keras_shift.cli.records import Result, Run
+
+from ..speed_table import Row, cells
 
 Group = Callable[[int, int], Iterator[Row]]  # takes the rows of an epoch and the timed rounds
 

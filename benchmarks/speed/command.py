@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import keras_shift as ks
+from keras_shift.cli.compare.settings import Settings
+from keras_shift.cli.compare.task import prepare
+from keras_shift.cli.datasets import Source
 
-from ..comparison.settings import Settings
-from ..comparison.task import prepare
-from ..datasets import Source
-from ..memory import apart, peak_megabytes
-from .table import Row
+from ..speed_table import Row
+from .memory import apart, peak_megabytes
 from .timing import alternately, compared, timed
 from .workloads import compiled
 
-_RUNNER = __name__.partition(".")[0]
+_RUNNER = "keras_shift_command"
 _FRAGMENTS, _SEEDS, _EPOCHS, _METHODS = 5, 20, 100, ("sequential", "c3")
 _ROUNDS_ALONE = 5  # of a time that has no baseline
 _COMPARE = (

@@ -8,8 +8,8 @@ import keras
 
 import keras_shift as ks
 
-from ..memory import apart, peak_megabytes
-from .table import Row
+from ..speed_table import Row
+from .memory import apart, peak_megabytes
 from .timing import alternately, compared, timed
 from .workloads import CLASSES, NETWORKS, compiled, images
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import keras_shift as ks
 
-from .table import Row
+from ..speed_table import Row
 from .timing import alternately, compared, timed, timed_pass
 from .workloads import (
     CLASSES,

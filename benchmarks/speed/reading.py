@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ..memory import apart, peak_megabytes
-from .table import Row
+from ..speed_table import Row
+from .memory import apart, peak_megabytes
 
 _MANY = 1_000_000
 NUMBERS = [f"x{j}" for j in range(10)]

@@ -13,8 +13,8 @@ import numpy as np
 
 import keras_shift as ks
 
-from ..memory import apart, peak_megabytes
-from .table import Row
+from ..speed_table import Row
+from .memory import apart, peak_megabytes
 from .timing import alternately, compared, timed
 from .workloads import CLASSES, NETWORKS, compiled, images
 

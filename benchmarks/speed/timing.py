@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from scipy.stats.mstats import trimmed_mean_ci
 
-from .table import Row
+from ..speed_table import Row
 
 Seconds = dict[str, list[float]]
 

@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 import keras_shift as ks
+from keras_shift.cli import terminal
 
-from .. import terminal
-from ..memory import apart, peak_megabytes
-from .table import Row
+from ..speed_table import Row
+from .memory import apart, peak_megabytes
 from .timing import alternately, compared, timed
 
 _ROWS = 20_000

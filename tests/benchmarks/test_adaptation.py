@@ -3,9 +3,9 @@ import itertools
 import numpy as np
 import pytest
 
-from benchmarks.folder import Folder
 from benchmarks.papers.adaptation import mixes, sections
-from benchmarks.records import Record, Run
+from keras_shift.cli.folder import Folder
+from keras_shift.cli.records import Record, Run
 
 
 @pytest.mark.parametrize(("mix", "classes"), [("1 class", 1), ("2 classes", 2), ("5 classes", 5)])

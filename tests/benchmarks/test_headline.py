@@ -4,10 +4,10 @@ import dataclasses
 
 import pytest
 
-from benchmarks import headline
-from benchmarks.folder import Folder
-from benchmarks.records import Result
-from benchmarks.results_page import ROOT
+from benchmarks.results_page import headline
+from benchmarks.results_page.page import ROOT
+from keras_shift.cli.folder import Folder
+from keras_shift.cli.records import Result
 
 
 def committed(suite):

@@ -3,12 +3,12 @@ import dataclasses
 import numpy as np
 import pytest
 
-from benchmarks.hardware import Hardware
 from benchmarks.papers import made_up, printed, suites
 from benchmarks.papers.label_noise import kind, training
 from benchmarks.papers.label_noise.task import Settings, Task
-from benchmarks.records import Record, Result, Run
 from keras_shift import DistributedModel
+from keras_shift.cli.hardware import Hardware
+from keras_shift.cli.records import Record, Result, Run
 
 
 def draw(**settings):

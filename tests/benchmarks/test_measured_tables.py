@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from benchmarks.folder import Folder
 from benchmarks.papers.forgetting.sections import share_closed
 from benchmarks.speed import __main__ as speed
-from benchmarks.speed.table import Row, cells
 from benchmarks.speed.timing import alternately, compared
+from benchmarks.speed_table import Row, cells
+from keras_shift.cli.folder import Folder
 
 
 def scores(**by_method):

@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 
 import keras_shift as ks
-from benchmarks.datasets import Source
-from benchmarks.folder import Folder
 from benchmarks.papers import made_up, suites
 from benchmarks.papers.normalization import histograms, images, probing, sensors, training
 from benchmarks.papers.normalization.recipes import ImageRecipe, Recipe, SensorRecipe
 from benchmarks.papers.normalization.shifted_images import Images, ShiftedImages
 from benchmarks.papers.normalization.tasks import ImageTask, SensorTask
 from benchmarks.papers.normalization.variants import VARIANTS
-from benchmarks.records import Record, Result, Run
-from benchmarks.report import plotting
-from benchmarks.report.blocks import Figure, Table
+from keras_shift.cli.datasets import Source
+from keras_shift.cli.folder import Folder
+from keras_shift.cli.records import Record, Result, Run
+from keras_shift.cli.report import plotting
+from keras_shift.cli.report.blocks import Figure, Table
 
 BRIEF = {"epochs": 1, "batch_size": 8, "learning_rate": 0.01}
 SUITES = ["norm-images", "norm-convergence", "norm-sensors", "norm-invariance"]

@@ -6,12 +6,12 @@ import math
 import pytest
 from scipy import stats
 
-from benchmarks import results_page
-from benchmarks.comparison.methods import METHODS
 from benchmarks.papers import printed
 from benchmarks.papers.kinds import reporters
-from benchmarks.report import build, plotting
-from benchmarks.report.blocks import Paragraph, Table
+from benchmarks.results_page import page as results_page
+from keras_shift.cli.compare.methods import METHODS
+from keras_shift.cli.report import build, plotting
+from keras_shift.cli.report.blocks import Paragraph, Table
 
 
 @pytest.fixture

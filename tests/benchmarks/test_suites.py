@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import keras_shift as ks
-from benchmarks.comparison import methods
-from benchmarks.folder import Folder
-from benchmarks.hardware import Hardware
 from benchmarks.papers import suites
 from benchmarks.papers.cache import ModelCache
+from keras_shift.cli.compare import methods
+from keras_shift.cli.folder import Folder
+from keras_shift.cli.hardware import Hardware
 
 OURS = ("c3-batchwise", "c3-foldwise", "drift", "forgetting", "keel", "weighting")
 SMALL = """

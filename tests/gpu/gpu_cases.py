@@ -17,8 +17,8 @@ import tensorflow as tf
 from keras import layers
 
 import keras_shift as ks
-from benchmarks import cli
-from benchmarks.hardware import precision
+from keras_shift.cli import main as cli
+from keras_shift.cli.hardware import precision
 from reference import SPARSE, blobs, flat
 
 # At batch 16, the second fragment ends in three rows, which two replicas share unevenly.

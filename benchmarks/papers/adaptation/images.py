@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...execution import Job
-from ...records import Result
+from keras_shift.cli.execution import Job
+from keras_shift.cli.records import Result
+
 from ..context import Context
 from ..entry import require_positive
 from ..normalization import images

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ...records import Record, Result
-from ...report.blocks import Section, Table
-from ...statistics import Estimate
-from ...text import counted
+from keras_shift.cli.records import Record, Result
+from keras_shift.cli.report.blocks import Section, Table
+from keras_shift.cli.statistics import Estimate
+from keras_shift.cli.text import counted
+
 from ..normalization.outcomes import shown
 
 BATCH_SIZE = 16

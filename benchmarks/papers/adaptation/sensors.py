@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...execution import Job
-from ...records import Result
+from keras_shift.cli.execution import Job
+from keras_shift.cli.records import Result
+
 from ..context import Context
 from ..normalization import sensors
 from ..normalization.variants import Name

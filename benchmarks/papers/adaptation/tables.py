@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...errors import InputError
-from ...execution import Job
-from ...hardware import Hardware
-from ...records import Result, Run
+from keras_shift.cli.errors import InputError
+from keras_shift.cli.execution import Job
+from keras_shift.cli.hardware import Hardware
+from keras_shift.cli.records import Result, Run
+
 from .. import entry as suite_entry
 from ..context import Context
 from . import mixes

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ...comparison.methods import METHODS, check_methods
-from ...comparison.scoring import Tester
-from ...comparison.settings import Recipe
-from ...datasets import Source
-from ...execution import Job
-from ...hardware import Hardware
-from ...records import Record, Result, Run
+from keras_shift.cli.compare.methods import METHODS, check_methods
+from keras_shift.cli.compare.scoring import Tester
+from keras_shift.cli.compare.settings import Recipe
+from keras_shift.cli.datasets import Source
+from keras_shift.cli.execution import Job
+from keras_shift.cli.hardware import Hardware
+from keras_shift.cli.records import Record, Result, Run
+
 from .. import entry as base
 from ..context import Context
 from .sections import sections
@@ -56,7 +57,7 @@ def columns(record: Record) -> dict[str, Any]:
 
 
 def _perform(run: Run, source: Source, recipe: Recipe, hardware: Hardware) -> Result:
-    from ...comparison.learner import learner_for
+    from keras_shift.cli.compare.learner import learner_for
 
     task = prepare(run.dataset, source.dataset, run.seed)
     learner = learner_for(task, recipe, hardware, run.seed)

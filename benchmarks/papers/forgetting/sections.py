@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ...comparison.methods import CEILING, CONTROL
-from ...comparison.metrics import METRICS
-from ...comparison.outcomes import differences, in_order
-from ...records import Record
-from ...report.blocks import Block, Section, Table
-from ...statistics import Estimate
+from keras_shift.cli.compare.methods import CEILING, CONTROL
+from keras_shift.cli.compare.metrics import METRICS
+from keras_shift.cli.compare.outcomes import differences, in_order
+from keras_shift.cli.records import Record
+from keras_shift.cli.report.blocks import Block, Section, Table
+from keras_shift.cli.statistics import Estimate
+
 from .tasks import TASKS
 
 _ACCURACY = METRICS["accuracy"]

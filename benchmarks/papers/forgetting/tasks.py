@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...comparison.task import Rows, Task, Training, Transform, joined
+from keras_shift.cli.compare.task import Rows, Task, Training, Transform, joined
 
 if TYPE_CHECKING:
     from keras_shift.data import Dataset

@@ -12,13 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from ...comparison.methods import CONTROL, METHODS, check_methods
-from ...comparison.outcomes import Comparison, differences
-from ...comparison.runs import columns
-from ...comparison.settings import Split
-from ...execution import Job
-from ...records import Record
-from ...report.blocks import Block, Figure, Paragraph, Section, Table
+from keras_shift.cli.compare.methods import CONTROL, METHODS, check_methods
+from keras_shift.cli.compare.outcomes import Comparison, differences
+from keras_shift.cli.compare.sections import columns
+from keras_shift.cli.compare.settings import Split
+from keras_shift.cli.execution import Job
+from keras_shift.cli.records import Record
+from keras_shift.cli.report.blocks import Block, Figure, Paragraph, Section, Table
+
 from .. import printed
 from ..context import Context
 from . import entry as base

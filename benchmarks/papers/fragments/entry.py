@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ...comparison import runs
-from ...comparison.methods import DEFAULT_METHODS, check_methods
-from ...comparison.networks import network_named
-from ...comparison.settings import MOST_FRAGMENTS, Settings, Split
-from ...execution import Job
+from keras_shift.cli.compare import runs
+from keras_shift.cli.compare.methods import DEFAULT_METHODS, check_methods
+from keras_shift.cli.compare.network_names import network_named
+from keras_shift.cli.compare.settings import MOST_FRAGMENTS, Settings, Split
+from keras_shift.cli.execution import Job
+
 from .. import entry
 from ..context import Context
 

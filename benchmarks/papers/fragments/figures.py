@@ -9,12 +9,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ...comparison.figures import colour_of
-from ...comparison.methods import CONTROL
-from ...comparison.outcomes import in_order
-from ...report import plotting
-from ...statistics import Estimate
-from ...text import printable
+from keras_shift.cli.compare.figures import colour_of
+from keras_shift.cli.compare.methods import CONTROL
+from keras_shift.cli.compare.outcomes import in_order
+from keras_shift.cli.report import plotting
+from keras_shift.cli.statistics import Estimate
+from keras_shift.cli.text import printable
 
 _PRINTED = "#7f7f7f"
 

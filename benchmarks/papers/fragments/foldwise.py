@@ -9,12 +9,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ...comparison.methods import CONTROL, METHODS
-from ...comparison.outcomes import differences
-from ...comparison.runs import columns
-from ...execution import Job
-from ...records import Record
-from ...report.blocks import Block, Section, Table
+from keras_shift.cli.compare.methods import CONTROL, METHODS
+from keras_shift.cli.compare.outcomes import differences
+from keras_shift.cli.compare.sections import columns
+from keras_shift.cli.execution import Job
+from keras_shift.cli.records import Record
+from keras_shift.cli.report.blocks import Block, Section, Table
+
 from ..context import Context
 from . import entry as base
 from . import sweep

@@ -1,7 +1,7 @@
 """The kind `fragments`: what `compare` runs, with a section of the report for each comparison."""
 
-from ...comparison.runs import columns
-from ...comparison.sections import sections
+from keras_shift.cli.compare.sections import columns, sections
+
 from .entry import Entry, jobs
 
 __all__ = ["Entry", "columns", "jobs", "sections"]

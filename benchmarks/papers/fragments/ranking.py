@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from ...comparison.methods import CEILING, CONTROL
-from ...comparison.outcomes import Comparison, in_order
-from ...comparison.runs import columns
-from ...records import Record
-from ...report.blocks import Block, Figure, Paragraph, Section, Table
-from ...statistics import LEVEL, Estimate, holm
-from ...text import counted, listed, p_value
+from keras_shift.cli.compare.methods import CEILING, CONTROL
+from keras_shift.cli.compare.outcomes import Comparison, in_order
+from keras_shift.cli.compare.sections import columns
+from keras_shift.cli.records import Record
+from keras_shift.cli.report.blocks import Block, Figure, Paragraph, Section, Table
+from keras_shift.cli.statistics import LEVEL, Estimate, holm
+from keras_shift.cli.text import counted, listed, p_value
+
 from .entry import Entry, jobs
 
 __all__ = ["Entry", "columns", "jobs", "sections"]

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ...comparison.outcomes import Comparison
-from ...records import Record
+from keras_shift.cli.compare.outcomes import Comparison
+from keras_shift.cli.records import Record
 
 Series = dict[str, list[Comparison]]  # by title, comparisons that differ in their fragments alone
 

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ...comparison.methods import CONTROL, METHODS
-from ...comparison.outcomes import Comparison, differences
-from ...comparison.runs import Variant, as_defined
-from ...records import Record
-from ...report.blocks import Block, Figure, Section, Table
-from ...statistics import Estimate
+from keras_shift.cli.compare.methods import CONTROL, METHODS
+from keras_shift.cli.compare.outcomes import Comparison, differences
+from keras_shift.cli.compare.runs import Variant, as_defined
+from keras_shift.cli.records import Record
+from keras_shift.cli.report.blocks import Block, Figure, Section, Table
+from keras_shift.cli.statistics import Estimate
+
 from .series import series_in
 
 _TRACE = "c3-trace"

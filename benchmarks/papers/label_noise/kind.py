@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ...errors import InputError
-from ...execution import Job
-from ...records import Record, Run
+from keras_shift.cli.errors import InputError
+from keras_shift.cli.execution import Job
+from keras_shift.cli.records import Record, Run
+
 from .. import entry as base
 from .methods import METHODS
 from .sections import WEIGHT_SCORES, sections

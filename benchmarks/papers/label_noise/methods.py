@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...comparison import methods as of_fragments
+from keras_shift.cli.compare import methods as of_fragments
 
 CONTROL = "unweighted"
 

@@ -7,11 +7,12 @@ from typing import Any
 import matplotlib.figure
 import numpy as np
 
-from ...records import Record, Result, by_comparison
-from ...report import plotting
-from ...report.blocks import Block, Figure, Paragraph, Section, Table
-from ...statistics import Estimate, mean_and_error
-from ...text import printable
+from keras_shift.cli.records import Record, Result, by_comparison
+from keras_shift.cli.report import plotting
+from keras_shift.cli.report.blocks import Block, Figure, Paragraph, Section, Table
+from keras_shift.cli.statistics import Estimate, mean_and_error
+from keras_shift.cli.text import printable
+
 from .. import printed
 from .methods import CONTROL, METHODS
 

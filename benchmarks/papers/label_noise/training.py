@@ -7,9 +7,9 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import keras_shift as ks
+from keras_shift.cli.hardware import Hardware, precision
+from keras_shift.cli.records import Result
 
-from ...hardware import Hardware, precision
-from ...records import Result
 from .task import Settings, Task
 
 

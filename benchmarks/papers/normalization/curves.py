@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import matplotlib.figure
 
-from ...report import plotting
-from ...text import counted
+from keras_shift.cli.report import plotting
+from keras_shift.cli.text import counted
+
 from .outcomes import Measure, Outcomes, plot_lines
 from .variants import VARIANTS
 

@@ -7,9 +7,10 @@ from typing import Any
 import matplotlib.figure
 import numpy as np
 
-from ...report import plotting
-from ...report.blocks import Block, Figure, Table
-from ...statistics import Estimate, shown
+from keras_shift.cli.report import plotting
+from keras_shift.cli.report.blocks import Block, Figure, Table
+from keras_shift.cli.statistics import Estimate, shown
+
 from .outcomes import Outcomes
 from .variants import VARIANTS, Name
 

@@ -7,10 +7,11 @@ from typing import Any
 import matplotlib.figure
 import numpy as np
 
-from ...records import Record
-from ...report import plotting
-from ...report.blocks import Block, Figure, Section, Table
-from ...text import counted, listed
+from keras_shift.cli.records import Record
+from keras_shift.cli.report import plotting
+from keras_shift.cli.report.blocks import Block, Figure, Section, Table
+from keras_shift.cli.text import counted, listed
+
 from . import curves, histograms
 from .outcomes import (
     KEY,

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from ...records import Record, by_comparison, digest
-from ...report.blocks import Table
-from ...statistics import Estimate, shown
-from ...text import counted
+from keras_shift.cli.records import Record, by_comparison, digest
+from keras_shift.cli.report.blocks import Table
+from keras_shift.cli.statistics import Estimate, shown
+from keras_shift.cli.text import counted
+
 from .. import printed
 from .variants import CONTROL, VARIANTS, Name
 

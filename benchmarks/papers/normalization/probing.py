@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 import matplotlib.figure
 import numpy as np
 
-from ...records import Record, Result
-from ...report import plotting
-from ...report.blocks import Block, Figure, Section
-from ...statistics import Estimate, shown
+from keras_shift.cli.records import Record, Result
+from keras_shift.cli.report import plotting
+from keras_shift.cli.report.blocks import Block, Figure, Section
+from keras_shift.cli.statistics import Estimate, shown
+
 from .outcomes import KEY, Outcomes, comparisons, paper, printed_row, table
 from .sensor_sections import printed_names
 from .variants import CONTROL, VARIANTS

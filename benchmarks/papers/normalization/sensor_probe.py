@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...execution import Job
-from ...records import Result
+from keras_shift.cli.execution import Job
+from keras_shift.cli.records import Result
+
 from ..context import Context
 from ..entry import require_positive
 from . import sensors

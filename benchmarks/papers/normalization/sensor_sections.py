@@ -5,10 +5,11 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from ...records import Record
-from ...report.blocks import Block, Figure, Section, Table
-from ...statistics import Estimate, shown
-from ...text import counted, printable, shortened
+from keras_shift.cli.records import Record
+from keras_shift.cli.report.blocks import Block, Figure, Section, Table
+from keras_shift.cli.statistics import Estimate, shown
+from keras_shift.cli.text import counted, printable, shortened
+
 from . import curves, histograms
 from .outcomes import ABSENT, KEY, Outcomes, comparisons, paper, printed_row, table
 from .variants import CONTROL, VARIANTS

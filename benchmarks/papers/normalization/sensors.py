@@ -17,10 +17,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...errors import users_input
-from ...execution import Job
-from ...hardware import Hardware
-from ...records import Record, Result, Run
+from keras_shift.cli.errors import users_input
+from keras_shift.cli.execution import Job
+from keras_shift.cli.hardware import Hardware
+from keras_shift.cli.records import Record, Result, Run
+
 from .. import entry as suite_entry
 from ..context import Context
 from . import histograms

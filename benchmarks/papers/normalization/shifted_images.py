@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...datasets import Source
-from ...records import digest
+from keras_shift.cli.datasets import Source
+from keras_shift.cli.records import digest
+
 from ..context import Context
 
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...datasets import Source
+from keras_shift.cli.datasets import Source
+
 from .recipes import ImageRecipe, SensorRecipe
 
 if TYPE_CHECKING:

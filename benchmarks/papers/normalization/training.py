@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 import keras_shift as ks
+from keras_shift.cli.hardware import Hardware, precision
 
-from ...hardware import Hardware, precision
 from ..cache import ModelCache
 from .recipes import Recipe
 from .tasks import ImageTask, SensorTask

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...errors import InputError
-from ...text import did_you_mean
+from keras_shift.cli.errors import InputError
+from keras_shift.cli.text import did_you_mean
+
 from .. import kinds
 from ..entry import Entry, entry_from
 
@@ -36,9 +37,9 @@ def built_in() -> dict[str, str]:
     return {path.stem: _parsed(path)["description"] for path in sorted(_FOLDER.glob("*.toml"))}
 
 
-def read(name: str, scale: str) -> Suite:
+def read(name: str | Path, scale: str) -> Suite:
     """Read a built-in suite by its name, or any other by its path."""
-    path = _path(name)
+    path = path_of(str(name))
     content = _parsed(path)
     tables = content.get("experiment")
     if unknown := sorted(content.keys() - {"description", "experiment"}):
@@ -54,7 +55,8 @@ def read(name: str, scale: str) -> Suite:
     return Suite(path.stem, path.parent, entries)
 
 
-def _path(name: str) -> Path:
+def path_of(name: str) -> Path:
+    """The file of that name, or else the built-in suite's."""
     if Path(name).is_file():
         return Path(name)
     names = [path.stem for path in sorted(_FOLDER.glob("*.toml"))]

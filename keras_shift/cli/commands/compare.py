@@ -1,0 +1,107 @@
+"""`compare`: plan each method's runs, do them, and say which method to use."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from .. import options, terminal
+from ..compare import references, runs, shift
+from ..compare.methods import DEFAULT_METHODS
+from ..compare.network_names import hidden_widths
+from ..compare.outcomes import Comparison
+from ..compare.settings import MOST_FRAGMENTS, Settings
+from ..compare.summary import summary
+from ..datasets import Source
+from ..errors import users_input
+from ..execution import Job
+from ..flags import DEMO, FORKED, MOST_PROCESSES, SEEDS
+from ..folder import Folder
+from ..hardware import Hardware, cores
+from ..records import Record
+from ..session import run_and_report, show_report
+
+_FEWER_SEEDS, _MANY_FRAGMENTS = 3, 30
+_SMALL_TABLE_BYTES = 2**25
+_FORMAT = ("delimiter", "decimal", "encoding", "header", "sheet")  # a coding holds the other flags
+
+
+def run(arguments: argparse.Namespace) -> int:
+    can_fork = sys.platform == "linux" and "_KERAS_SHIFT_COMMAND" in os.environ
+    names = arguments.data or [DEMO]
+    sources = [options.load(name, arguments) for name in names]
+
+    hardware = Hardware.find(arguments.strategy)
+    keys = ("network", "epochs", "batch_size", "learning_rate", "scaling", "metric")
+    chosen = {key: getattr(arguments, key) for key in keys}
+    jobs: list[Job] = []
+    for name, source in zip(names, sources, strict=True):
+        with users_input():
+            settings = options.settings(
+                source, arguments, precision=arguments.mixed_precision, **chosen
+            )
+        if not arguments.scaling:
+            settings = runs.with_scaling(source, settings)
+        methods, seeds = _methods_and_seeds(arguments, settings.fragments)
+        trained = runs.jobs("fragments", source, [settings], runs.as_defined(methods), seeds)
+        jobs += map(runs.grouped_by_method, trained)
+        jobs += references.jobs(source, settings, seeds, _origin(name, arguments, settings))
+        jobs.append(shift.job(source, settings))
+        can_fork &= hardware.is_one_cpu and _is_small(source, settings)
+    processes = (arguments.processes or min(cores(), MOST_PROCESSES)) if can_fork else 1
+    if processes < (arguments.processes or 1):
+        terminal.note(f"One process does the runs: --processes is only for {FORKED}.")
+    show = _show_json if arguments.json else show_report
+    status = run_and_report(jobs, Folder(arguments.out), hardware, show=show, processes=processes)
+    if hardware.is_chief and not (arguments.data or arguments.json):
+        terminal.say("Now try your own data: keras-shift compare FILE --target COLUMN --by COLUMN")
+    return status
+
+
+def _is_small(source: Source, settings: Settings) -> bool:
+    """Whether a run keeps only one core busy, and each process can afford a copy of the rows."""
+    x, is_dense = source.dataset.x, hidden_widths(settings.network) is not None
+    return is_dense and x.ndim == 2 and x.nbytes <= _SMALL_TABLE_BYTES
+
+
+def _methods_and_seeds(arguments: argparse.Namespace, fragments: int) -> tuple[Sequence[str], int]:
+    """Each fragment takes some time however small it is, and `merge` holds a model for each."""
+    if not _MANY_FRAGMENTS < fragments <= MOST_FRAGMENTS:
+        return arguments.methods or DEFAULT_METHODS, arguments.seeds or SEEDS
+    if not (arguments.methods and arguments.seeds):
+        terminal.note(
+            f"With {fragments:,} fragments, the defaults are {_FEWER_SEEDS} seeds and no merge, to "
+            "save time. --seeds and --methods change that."
+        )
+    methods = [name for name in DEFAULT_METHODS if name != "merge"]
+    return arguments.methods or methods, arguments.seeds or _FEWER_SEEDS
+
+
+def _origin(name: str, arguments: argparse.Namespace, settings: Settings) -> dict[str, Any]:
+    """The words with which `train` reads the same data, and trains the same network."""
+    reading = options.reading(arguments)
+    form = {key: value for key, value in reading.items() if key in _FORMAT}
+    network = {"network": settings.network, "mixed_precision": arguments.mixed_precision}
+    return {
+        "data": name,
+        "by": reading.pop("by", None),
+        "reading": options.as_flags(reading),
+        "format": options.as_flags(form),
+        "network": options.as_flags(network),
+        "training": options.as_flags(
+            {
+                "epochs": settings.epochs,
+                "batch_size": arguments.batch_size,
+                "learning_rate": arguments.learning_rate,
+            }
+        ),
+    }
+
+
+def _show_json(records: list[Record], page: Path) -> None:
+
+    runs = [each for each in records if each.run.kind == "fragments" and each.status == "ok"]
+    found = [summary(each) | {"report": str(page)} for each in Comparison.all_in(runs)]
+    terminal.show_json(found)

@@ -1,0 +1,34 @@
+"""`evaluate`: score a model on labelled data."""
+
+import argparse
+
+from .. import model_options, terminal
+from ..errors import users_input
+from ..handover import model_file, scores
+from ..report.blocks import Section
+
+
+def run(arguments: argparse.Namespace) -> int:
+    hardware = model_file.set_up(arguments)
+    model = model_file.opened_trained(arguments.model, hardware, arguments)
+    metrics = scores.metrics_for(model, arguments.metric)
+    with users_input():
+        dataset = model.labelled(model_options.load(arguments, coding=model.coding))
+    test = scores.own_test_set(dataset) if dataset.groups is None else None
+    if test is not None:
+        terminal.note(f"{dataset.name} has a test set of its own, and that is what is scored.")
+        dataset = test
+    if lessons := model.lessons_in(dataset):
+        terminal.warn(f"the model learned from {lessons[0].name}, so these scores flatter it.")
+    elif test is None and any(lesson.is_from(dataset.name) for lesson in model.lessons):
+        terminal.warn(
+            f"the model learned from a dataset named {dataset.name}. If these are the same rows, "
+            "the scores flatter it."
+        )
+    measured = scores.measure(model, dataset, metrics)
+    if arguments.json:
+        terminal.show_json(measured)
+    else:
+        title = f"{arguments.model} on {dataset.name}"
+        terminal.show([Section(title, [scores.table(measured, metrics)])], everything=True)
+    return 0

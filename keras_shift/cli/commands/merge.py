@@ -1,0 +1,31 @@
+"""`merge`: join the models of several sites."""
+
+import argparse
+import contextlib
+import sys
+
+import keras_shift as ks
+
+from .. import terminal
+from ..errors import InputError, users_input
+from ..handover import description, model_file
+from ..text import listed
+
+
+def run(arguments: argparse.Namespace) -> int:
+    model_file.check_destination(arguments.out)
+    hardware = model_file.set_up(arguments)
+
+    models = [model_file.opened(path, hardware, arguments) for path in arguments.models]
+    base = arguments.base and model_file.opened(arguments.base, hardware, arguments)
+    for path, model in zip(arguments.models, models, strict=True):
+        if not model.contents().rows:
+            raise InputError(f"{path} has not learned from any data. Leave it out.")
+    # The library's messages know a model by its number.
+    numbered = [f"Model {number} ({path})" for number, path in enumerate(arguments.models, 1)]
+    terminal.note(f"Merging {listed(numbered)}…")
+    with users_input(), contextlib.redirect_stdout(sys.stderr):
+        merged = ks.merge(models, base=base, verbose=int(sys.stderr.isatty()))
+    model_file.save(merged, arguments.out, hardware)
+    terminal.show([description.of_written(merged, arguments.out)], everything=True)
+    return 0

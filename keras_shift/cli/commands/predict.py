@@ -1,0 +1,78 @@
+"""`predict`: write a model's answer for every row of a file."""
+
+import argparse
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import keras_shift as ks
+from keras_shift import TabularModel
+from keras_shift.data.parts import Part, read_parts
+from keras_shift.tabular import adapting
+
+from .. import options, terminal
+from ..errors import InputError, users_input
+from ..handover import model_file, predictions
+from ..text import counted
+
+_SECONDS_BETWEEN_LINES = 5
+_NOT_CSV = (".gz", ".json", ".keras", ".parquet", ".tsv", ".xls", ".xlsx", ".zip")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    model_file.check_destination(arguments.out, arguments.data, arguments.model)
+    if arguments.by and not arguments.adapt:
+        raise InputError(f"--by goes with --adapt. To copy the column, give --keep {arguments.by}.")
+    if arguments.out.suffix.lower() in _NOT_CSV:
+        terminal.warn(f"{arguments.out} will be plain CSV, whatever its name says.")
+    hardware = model_file.set_up(arguments)
+    model = model_file.opened_trained(arguments.model, hardware, arguments)
+
+    parts = _with_progress(_answers(model, arguments))
+    try:
+        if hardware.is_chief:
+            rows = predictions.write(arguments.out, model.coding.class_names, parts)
+            terminal.say(f"Wrote {counted(rows, 'prediction')} to {arguments.out}.")
+        else:
+            for _ in parts:  # every worker takes its share of each batch
+                pass
+    except ks.data.DataError as error:
+        raise InputError(str(error)) from error
+    hardware.wait_for_all()
+    return 0
+
+
+def _answers(model: TabularModel, arguments: argparse.Namespace) -> Iterator[predictions.Answers]:
+
+    # Nothing else tells which picture a row belongs to.
+    keep = ["file"] * Path(arguments.data).is_dir() + arguments.keep
+    reading = options.reading(arguments)
+    if not arguments.adapt:
+        for part in read_parts(arguments.data, model.coding, keep, **reading):
+            yield part.kept, model.answer(part.x)
+        return
+
+    with users_input(str(arguments.model)):
+        reference = adapting.reference_of(model, model.coding)
+    whole = Part.joined(list(read_parts(arguments.data, model.coding, keep, **reading)))
+    terminal.note(f"Adapting to {counted(len(whole.x), 'row')}…")
+    with users_input():
+        outputs = adapting.outputs(model, model.coding, whole, reference)
+    adapted = model.decode(outputs)
+    if changed := int((adapted.argmax(1) != model.answer(whole.x).argmax(1)).sum()):
+        terminal.warn(
+            f"--adapt changed {counted(changed, 'prediction')} ({changed / len(adapted):.0%}). "
+            "That helps if the instrument differs from training. If the cases themselves differ, "
+            "as the patients of two hospitals do, it does harm: leave --adapt out."
+        )
+    yield whole.kept, adapted
+
+
+def _with_progress(parts: Iterator[predictions.Answers]) -> Iterator[predictions.Answers]:
+    rows, due = 0, time.monotonic() + _SECONDS_BETWEEN_LINES
+    for part in parts:
+        yield part
+        rows += len(part[1])
+        if time.monotonic() >= due:
+            terminal.note(f"{counted(rows, 'row')} so far…")
+            due = time.monotonic() + _SECONDS_BETWEEN_LINES

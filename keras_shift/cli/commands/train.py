@@ -1,0 +1,94 @@
+"""`train`: learn one site's data, score the model, and write it."""
+
+import argparse
+import contextlib
+import sys
+
+from keras_shift import TabularModel
+from keras_shift.data import Dataset
+
+from .. import model_options, terminal
+from ..errors import InputError, users_input
+from ..handover import description, holdout, model_file, scores
+from ..hardware import Hardware
+from ..report.blocks import Block, Paragraph
+from ..text import counted
+
+_SLOW = 500_000  # values in `x`, beyond which each epoch is shown
+
+
+def run(arguments: argparse.Namespace) -> int:
+    model_file.check_destination(arguments.out)
+    if arguments.start and (arguments.network or arguments.classes):
+        raise InputError(
+            "--network and --classes are for a new model, so they cannot go with --from."
+        )
+    if arguments.start is None and arguments.out.exists():
+        terminal.warn(
+            f"a new model will replace {arguments.out}. To go on from what that has learned, stop "
+            f"now and give --from {arguments.out}."
+        )
+    hardware = model_file.set_up(arguments)
+    start, dataset = _start(arguments, hardware)
+    rows = holdout.divide(dataset, arguments.holdout, arguments.seed or 0)
+    model = _trained(start, rows.training, arguments, is_trial=rows.is_trial)
+    blocks: list[Block] = []
+    if rows.test is not None:
+        metrics = scores.metrics_for(model)
+        who = "A trial run on the other rows" if rows.is_trial else "The model"
+        blocks.append(Paragraph(f"{who} scores this on held-out rows of {dataset.name}:"))
+        blocks.append(scores.table(scores.measure(model, rows.test, metrics), metrics))
+        if len(rows.training.x) < len(dataset.x) and not rows.is_trial:
+            blocks.append(Paragraph("It has not learned those rows. With --holdout 0, it would."))
+    elif arguments.holdout:
+        blocks.append(Paragraph(f"{dataset.name} has too few rows to hold any out for a score."))
+    if rows.is_trial:
+        model = _trained(start, dataset, arguments)
+    model_file.save(model, arguments.out, hardware)
+
+    if new := len(model.coding.class_names) - len(start.coding.class_names):
+        blocks.insert(0, Paragraph(f"It was widened by {counted(new, 'class', 'classes')}."))
+    terminal.show([description.of_written(model, arguments.out, blocks)], everything=True)
+    return 0
+
+
+def _start(arguments: argparse.Namespace, hardware: Hardware) -> tuple[TabularModel, Dataset]:
+    """The model to go on from, and the data as it reads them."""
+    if arguments.start is None:
+        dataset = model_options.load(arguments)
+        model = model_file.started(dataset, hardware, arguments)
+    else:
+        model = model_file.opened(arguments.start, hardware, arguments)
+        dataset = model_options.load(arguments, coding=model.coding)
+        if arguments.rehearsal:
+            with users_input(), hardware.strategy.scope():
+                model = model.with_rehearsal(model_file.rehearsal(arguments.rehearsal))
+        if arguments.seed is not None:
+            model.seed = arguments.seed
+    with users_input():
+        if arguments.strength is not None:
+            model.strength = arguments.strength
+        return model, model.labelled(dataset)
+
+
+def _trained(
+    start: TabularModel,
+    dataset: Dataset,
+    arguments: argparse.Namespace,
+    *,
+    is_trial: bool = False,
+) -> TabularModel:
+    what = "A trial run on" if is_trial else "Learning from"
+    terminal.note(f"{what} {counted(len(dataset.x), 'row')} of {dataset.name}…")
+    verbose = 0 if dataset.x.size <= _SLOW else 1 if sys.stderr.isatty() else 2
+    with (
+        users_input(dataset.name),
+        contextlib.redirect_stdout(sys.stderr),
+    ):
+        return start.trained_on(
+            dataset,
+            arguments.epochs,
+            arguments.batch_size,
+            learning_rate=arguments.learning_rate,
+            verbose=verbose,
+        )

@@ -1,0 +1,89 @@
+"""Opening, making and saving the MODEL of a command."""
+
+import argparse
+import os
+from pathlib import Path
+from typing import Any
+
+import keras
+
+import keras_shift as ks
+from keras_shift import TabularModel
+from keras_shift.data import Dataset
+from keras_shift.tabular import defaults
+
+from .. import terminal
+from ..compare import networks
+from ..compare.network_names import hidden_widths
+from ..errors import InputError, users_input
+from ..hardware import Hardware, precision
+
+
+def set_up(arguments: argparse.Namespace) -> Hardware:
+    """Join the strategy, which must come before any model is made."""
+    return Hardware.find(getattr(arguments, "strategy", "single"))
+
+
+def check_destination(path: Path, *sources: str | Path) -> None:
+    """Refuse, before any work is done, a path that cannot be written or that is an input."""
+    folder = path.absolute().parent
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"Cannot write {path}: {folder} is not a folder that you may write to.")
+    # Writing replaces what is there, and /dev/stdout is a link that can lead to a plain file.
+    if (path.exists() and not path.is_file()) or folder == Path("/dev"):
+        raise InputError(f"{path} is a folder, a pipe or a device. Give --out the name of a file.")
+    if any(path.exists() and Path(each).exists() and path.samefile(each) for each in sources):
+        raise InputError(f"--out {path} would replace an input. Give another name.")
+
+
+def opened(path: Path, hardware: Hardware, arguments: argparse.Namespace) -> TabularModel:
+
+    with users_input(), hardware.strategy.scope():
+        model = ks.TabularModel.load(path)
+    asked = getattr(arguments, "mixed_precision", None)
+    if asked and asked not in {layer.dtype_policy.name for layer in model.network.layers}:
+        terminal.warn("--mixed-precision is ignored: a model keeps the type that it was made with.")
+    return model
+
+
+def opened_trained(path: Path, hardware: Hardware, arguments: argparse.Namespace) -> TabularModel:
+    model = opened(path, hardware, arguments)
+    if not model.contents().rows:
+        terminal.warn(f"{path} has not learned from any data yet. `keras-shift train` does that.")
+    return model
+
+
+def started(
+    dataset: Dataset, hardware: Hardware, arguments: argparse.Namespace, **more: Any
+) -> TabularModel:
+    """A new model for the dataset, as the flags describe it."""
+
+    name, seed = arguments.network, arguments.seed or 0
+
+    def network(coding: ks.data.Coding) -> keras.Model:
+        hidden = None if name is None else hidden_widths(name)
+        if name is None or hidden is not None:
+            return defaults.network(coding, len(dataset.x), seed, hidden)
+        keras.utils.set_random_seed(seed)
+        return networks.build(name, coding.shape, defaults.outputs(coding))
+
+    policy = arguments.mixed_precision or "float32"
+    with users_input(), hardware.strategy.scope(), precision(policy):
+        return ks.TabularModel.start(
+            dataset,
+            network,
+            classes=arguments.classes or (),
+            rehearsal=rehearsal(arguments.rehearsal or "moments"),
+            seed=seed,
+            **more,
+        )
+
+
+def rehearsal(word: str) -> str | None:
+    return None if word == "none" else word
+
+
+def save(model: TabularModel, path: Path, hardware: Hardware) -> None:
+    if hardware.is_chief:
+        model.save(path)
+    hardware.wait_for_all()

@@ -1,0 +1,19 @@
+"""The entry point of `keras-shift`. The command itself is `keras_shift.cli`.
+
+`import keras_shift` must register its classes with Keras, which takes the seconds that TensorFlow
+needs to start. Only a module outside the package runs early enough to ask it to wait.
+"""
+
+import os
+import sys
+
+
+def main() -> int:
+    os.environ["_KERAS_SHIFT_COMMAND"] = "1"  # the processes that do its runs inherit this
+    from keras_shift.cli.main import main
+
+    return main()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
