@@ -19,7 +19,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _SUBPACKAGES = ("data", "diagnostics", "layers", "networks", "weighting")
 

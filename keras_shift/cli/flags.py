@@ -95,14 +95,7 @@ def init(parser: argparse.ArgumentParser) -> None:
     Send it to every site, `train` a copy there, and `merge` the results.
     """
     model_options.add_out(parser)
-    model_options.add_new_model(parser).add_argument(
-        "--categories",
-        type=_categories,
-        action="append",
-        default=[],
-        metavar="COL=a,b",
-        help="a column's values at other sites (repeatable)",
-    )
+    model_options.add_new_model(parser)
     model_options.add_data(parser)
 
 
@@ -188,6 +181,20 @@ def evaluate(parser: argparse.ArgumentParser) -> None:
     model_options.add_data(parser)
 
 
+def audit(parser: argparse.ArgumentParser) -> None:
+    """Measure how well a model's file tells who was in its data.
+
+    DATA holds rows of one site that the model learned from. --others holds rows of the same site
+    that it did not.
+    """
+    model_options.add_model(parser)
+    parser.add_argument(
+        "--others", required=True, metavar="DATA", help="rows that the model did not learn from"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    model_options.add_data(parser)
+
+
 def export(parser: argparse.ArgumentParser) -> None:
     """Write a model as a SavedModel that takes raw columns, and serves without this package."""
     model_options.add_model(parser)
@@ -261,7 +268,10 @@ def report(parser: argparse.ArgumentParser) -> None:
 # The work of each is `run(arguments)`, in the module of its name in `commands`.
 COMMANDS = {
     each.__name__: each
-    for each in (describe, compare, init, train, merge, predict, evaluate, export, run, report)
+    for each in (
+        *(describe, compare, init, train, merge),
+        *(predict, evaluate, audit, export, run, report),
+    )
 }
 
 
@@ -272,13 +282,6 @@ def _methods(text: str) -> list[str]:
         return [name for name in METHODS if name not in already_reported]
     check_methods(names)
     return list(dict.fromkeys(names))
-
-
-def _categories(text: str) -> tuple[str, list[str]]:
-    column, _, values = text.partition("=")
-    if not values:
-        raise argparse.ArgumentTypeError(f"expected COL=a,b, received {text!r}")
-    return column, model_options.names(values)
 
 
 def _names(text: str) -> list[str]:

@@ -30,10 +30,18 @@ def add_out(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_new_model(parser: argparse.ArgumentParser) -> options.Group:
+def add_new_model(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("a new model")
     group.add_argument(
         "--classes", type=names, metavar="a,b", help="all classes, if this site lacks some"
+    )
+    group.add_argument(
+        "--categories",
+        type=_categories,
+        action="append",
+        default=[],
+        metavar="COL=a,b",
+        help="a column's values that are rare or absent here (repeatable)",
     )
     options.add_network(group)
     group.add_argument(
@@ -43,7 +51,6 @@ def add_new_model(parser: argparse.ArgumentParser) -> options.Group:
         help="what the model keeps of each site: moments (the default), rows or none",
     )
     group.add_argument("--seed", type=options.at_least(0), metavar="N", help="(default: 0)")
-    return group
 
 
 def load(arguments: argparse.Namespace, **more: Any) -> "Dataset":
@@ -59,6 +66,13 @@ def names(text: str) -> list[str]:
     if not found or not all(found):
         raise argparse.ArgumentTypeError(f"expected names between commas, received {text!r}")
     return found
+
+
+def _categories(text: str) -> tuple[str, list[str]]:
+    column, _, values = text.partition("=")
+    if not values:
+        raise argparse.ArgumentTypeError(f"expected COL=a,b, received {text!r}")
+    return column, names(values)
 
 
 def _model_path(text: str) -> Path:

@@ -188,7 +188,7 @@ class FisherModel(RememberingModel):
         self.remember(self.memory().followed_by(lesson, self.decay, self.rehearsal_size))
         self._control.restore_rate()
 
-    def arrays_of(self, x: Any, y: Any) -> tuple[Any, Any]:
+    def arrays_to_audit(self, x: Any, y: Any) -> tuple[Any, Any]:
         """The inputs and labels as the network takes them. A subclass may read files."""
         return x, y
 

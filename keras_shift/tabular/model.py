@@ -235,15 +235,15 @@ class TabularModel(FisherModel):
 
     def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As `FisherModel.fit`. `x` may be a path or a DataFrame that holds the target."""
-        return super().fit(*self.arrays_of(x, y), *args, **kwargs)
+        return super().fit(*self._arrays(x, y), *args, **kwargs)
 
     def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As `keras.Model.evaluate`. `x` may be a path or a DataFrame that holds the target."""
-        return super().evaluate(*self.arrays_of(x, y), *args, **kwargs)
+        return super().evaluate(*self._arrays(x, y), *args, **kwargs)
 
     def consolidate(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> None:
         """As `FisherModel.consolidate`. `x` may be a path or a DataFrame that holds the target."""
-        super().consolidate(*self.arrays_of(x, y), *args, **kwargs)
+        super().consolidate(*self._arrays(x, y), *args, **kwargs)
 
     # Copying, merging and saving
 
@@ -334,7 +334,21 @@ class TabularModel(FisherModel):
         parts = read_parts(data, self.coding, **reading)
         return np.concatenate([self.answer(part.x) for part in parts])
 
-    def arrays_of(self, x: Any, y: Any) -> tuple[Any, Any]:
+    def arrays_to_audit(self, x: Any, y: Any) -> tuple[Any, Any]:
+        if not (is_source(x) or isinstance(x, Dataset)):
+            return self._arrays(x, y)
+        rows = (
+            checks.recoded(x, self.coding)
+            if isinstance(x, Dataset)
+            else load(x, coding=self.coding)
+        )
+        if rows.y is None:
+            return self.coding.scale(rows.x), None
+        if self.coding.class_names:  # a row of a class that the model lacks is plainly no member
+            rows = rows.take(rows.y < len(self.coding.class_names))
+        return self.coding.scale(rows.x), self.coding.scale_target(np.asarray(rows.y))
+
+    def _arrays(self, x: Any, y: Any) -> tuple[Any, Any]:
         if not (is_source(x) or isinstance(x, Dataset)):
             checks.warn_if_unscaled(self.coding, x)
             return x, y

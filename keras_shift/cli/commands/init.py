@@ -10,7 +10,7 @@ def run(arguments: argparse.Namespace) -> int:
     model_file.check_destination(arguments.out)
     hardware = model_file.set_up(arguments)
     dataset = model_options.load(arguments)
-    model = model_file.started(dataset, hardware, arguments, categories=dict(arguments.categories))
+    model = model_file.started(dataset, hardware, arguments)
     model_file.save(model, arguments.out, hardware)
     summary = description.summary(model)
     terminal.say(f"Wrote {arguments.out}. {description.purpose(summary)}")

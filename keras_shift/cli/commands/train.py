@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import sys
 
+import keras_shift as ks
 from keras_shift import TabularModel
 from keras_shift.data import Dataset
 
@@ -19,9 +20,10 @@ _SLOW = 500_000  # values in `x`, beyond which each epoch is shown
 
 def run(arguments: argparse.Namespace) -> int:
     model_file.check_destination(arguments.out)
-    if arguments.start and (arguments.network or arguments.classes):
+    if arguments.start and (arguments.network or arguments.classes or arguments.categories):
         raise InputError(
-            "--network and --classes are for a new model, so they cannot go with --from."
+            "--network, --classes and --categories are for a new model, so they cannot go with "
+            "--from."
         )
     if arguments.start is None and arguments.out.exists():
         terminal.warn(
@@ -30,6 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
         )
     hardware = model_file.set_up(arguments)
     start, dataset = _start(arguments, hardware)
+    model_file.require_enough_rows(dataset)
     rows = holdout.divide(dataset, arguments.holdout, arguments.seed or 0)
     model = _trained(start, rows.training, arguments, is_trial=rows.is_trial)
     blocks: list[Block] = []
@@ -40,6 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
         blocks.append(scores.table(scores.measure(model, rows.test, metrics), metrics))
         if len(rows.training.x) < len(dataset.x) and not rows.is_trial:
             blocks.append(Paragraph("It has not learned those rows. With --holdout 0, it would."))
+        blocks.append(_audited(model, rows))
     elif arguments.holdout:
         blocks.append(Paragraph(f"{dataset.name} has too few rows to hold any out for a score."))
     if rows.is_trial:
@@ -50,6 +54,15 @@ def run(arguments: argparse.Namespace) -> int:
         blocks.insert(0, Paragraph(f"It was widened by {counted(new, 'class', 'classes')}."))
     terminal.show([description.of_written(model, arguments.out, blocks)], everything=True)
     return 0
+
+
+def _audited(model: TabularModel, rows: holdout.Holdout) -> Paragraph:
+    assert rows.test is not None
+    try:
+        audit = ks.diagnostics.audit(model, rows.training, rows.test)
+    except ValueError:
+        return Paragraph("Too few rows were held out to test what the file tells of the others.")
+    return Paragraph(f"An audit of {'the trial run' if rows.is_trial else 'it'}: {audit}")
 
 
 def _start(arguments: argparse.Namespace, hardware: Hardware) -> tuple[TabularModel, Dataset]:

@@ -75,7 +75,7 @@ class Learner:
         epochs, batch_size = self.recipe.epochs, self.recipe.batch_size
         with warnings.catch_warnings():
             # It would come for each rare class of each fragment, and the scores show what it costs.
-            warnings.filterwarnings("ignore", "No moments were kept")
+            warnings.filterwarnings("ignore", "No (moments|statistics) were kept")
             (history,) = model.fit_fragments(
                 [fragment], epochs, batch_size, verbose=0, validation_freq=epochs, **arguments
             )

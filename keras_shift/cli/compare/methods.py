@@ -72,6 +72,10 @@ def penalised(learner: "Learner", data: Training, strength: float, **options: An
         yield {}
 
 
+def as_in_the_paper(learner: "Learner", data: Training, **options: Any) -> Stages:
+    return penalised(learner, data, measure_on="rows", **options)
+
+
 def merged(learner: "Learner", data: Training, rounds: int, **options: Any) -> Stages:
 
     model = learner.model("FisherModel", **options)
@@ -188,7 +192,7 @@ def _effective_share(weights: np.ndarray) -> float:
 
 
 _NO_PRICE = "Only weights travel between the fragments."
-_FISHER = "The model's file holds no rows, but it does hold second moments of the inputs."
+_FISHER = "The model's file holds no rows, but its Fisher tells roughly how the inputs vary."
 _MOMENTS = "The model's file holds no rows, but it does reveal each class's mean and spread."
 _SAMPLE = "It needs a sample of every fragment, later ones included."
 
@@ -232,13 +236,13 @@ METHODS = {
         flags=("--rehearsal", "none", "--strength", "0"),
     ),
     "c3": Method(
-        penalised,
+        as_in_the_paper,
         "a diagonal Fisher penalty of strength 0.1",
         "#e69f00",
         {"strength": 0.1, "structure": "diagonal"},
     ),
     "c3-trace": Method(
-        penalised,
+        as_in_the_paper,
         "0.1 times the trace of the current Fisher, added to the loss",
         "#d55e00",
         {"strength": 0.0, "structure": "diagonal", "trace_strength": 0.1},

@@ -41,6 +41,16 @@ def build(network: str, shape: Shape, outputs: int, normalization: Any = None) -
     return getattr(ks.networks, network)(shape, outputs, **options)
 
 
+def made_for(network: str, shape: Shape) -> keras.Model | None:
+    """The user's network, if it takes these inputs and cannot be made for any others."""
+    if not is_users(network):
+        return None
+    if not is_file(network) and inspect.signature(users_function(network)).parameters:
+        return None
+    model = _users(network, shape, 0)
+    return model if getattr(model, "input_shape", (None,))[1:] == shape else None
+
+
 def _convnet(shape: Shape, outputs: int, normalization: Any) -> keras.Model:
     """Two convolutions of stride 2: the quickest network with normalization layers."""
 

@@ -194,7 +194,7 @@ def _input_scaling(x: np.ndarray, is_image: bool) -> Transform:
         mean = x.mean(axis=(0, 1, 2), dtype=float).astype(np.float32)
         deviation = np.float32(x.std(dtype=float) or 1)
         return lambda images: (images.astype(np.float32) - mean) / deviation
-    scaler = ks.data.Scaler().fit(x.reshape(-1, x.shape[-1]))
+    scaler = ks.data.Scaler(exact=True).fit(x.reshape(-1, x.shape[-1]))
     return lambda rows: scaler.transform(rows.reshape(-1, x.shape[-1])).reshape(rows.shape)
 
 

@@ -17,16 +17,6 @@ _MOST_LINES = 30
 def summary(model: TabularModel) -> dict[str, Any]:
     """What `describe MODEL --json` prints."""
     coding, contents = model.coding, dataclasses.asdict(model.contents())
-    reveals = [
-        "The coding gives the names of the columns, categories and classes, and the mean and "
-        "spread of each column where the model was started."
-        if coding.columns
-        else "The coding gives the names of the classes, and each channel's mean and spread."
-    ]
-    if model.lessons:
-        reveals += ["Each file or group that it learned from is named, with its number of rows."]
-    if contents["rows"]:  # `fit_fragments` and `consolidate` add to the memory, but name no lesson
-        reveals += contents["reveals"]
     return contents | {
         "task": "classification" if coding.class_names else "regression",
         "target": coding.target,
@@ -38,7 +28,6 @@ def summary(model: TabularModel) -> dict[str, Any]:
         ],
         "parameters": model.network.count_params(),
         "learned_from": [{"name": each.name, "rows": each.rows} for each in model.lessons],
-        "reveals": reveals,
     }
 
 

@@ -3,12 +3,11 @@
 import argparse
 import os
 from pathlib import Path
-from typing import Any
 
 import keras
 
 import keras_shift as ks
-from keras_shift import TabularModel
+from keras_shift import TabularModel, disclosure
 from keras_shift.data import Dataset
 from keras_shift.tabular import defaults
 
@@ -17,6 +16,7 @@ from ..compare import networks
 from ..compare.network_names import hidden_widths
 from ..errors import InputError, users_input
 from ..hardware import Hardware, precision
+from ..text import counted
 
 
 def set_up(arguments: argparse.Namespace) -> Hardware:
@@ -37,7 +37,6 @@ def check_destination(path: Path, *sources: str | Path) -> None:
 
 
 def opened(path: Path, hardware: Hardware, arguments: argparse.Namespace) -> TabularModel:
-
     with users_input(), hardware.strategy.scope():
         model = ks.TabularModel.load(path)
     asked = getattr(arguments, "mixed_precision", None)
@@ -53,11 +52,26 @@ def opened_trained(path: Path, hardware: Hardware, arguments: argparse.Namespace
     return model
 
 
-def started(
-    dataset: Dataset, hardware: Hardware, arguments: argparse.Namespace, **more: Any
-) -> TabularModel:
-    """A new model for the dataset, as the flags describe it."""
+def require_enough_rows(dataset: Dataset, by_group: bool = True) -> None:
+    """Refuse a site, or a group that is learned as one, which would be given away."""
+    sizes = {dataset.name: len(disclosure.different_rows(dataset.x)[0])}
+    if by_group and dataset.groups is not None:
+        parts = ks.data.fragment(dataset)
+        sizes |= {
+            f"{p.name} in {dataset.name}": len(disclosure.different_rows(p.x)[0]) for p in parts
+        }
+    for name, rows in sizes.items():
+        if rows < disclosure.FEWEST_ROWS:
+            raise InputError(
+                f"{name} has {counted(rows, 'different labelled row')}, and a model's file would "
+                f"give so few away. It takes at least {disclosure.FEWEST_ROWS}: wait for more, or "
+                + ("join it with another site's." if name == dataset.name else "leave --by out.")
+            )
 
+
+def started(dataset: Dataset, hardware: Hardware, arguments: argparse.Namespace) -> TabularModel:
+    """A new model for the dataset, as the flags describe it."""
+    require_enough_rows(dataset, by_group=False)
     name, seed = arguments.network, arguments.seed or 0
 
     def network(coding: ks.data.Coding) -> keras.Model:
@@ -69,13 +83,14 @@ def started(
 
     policy = arguments.mixed_precision or "float32"
     with users_input(), hardware.strategy.scope(), precision(policy):
+        keras.utils.set_random_seed(seed)
         return ks.TabularModel.start(
             dataset,
-            network,
+            (name and dataset.columns and networks.made_for(name, dataset.x.shape[1:])) or network,
+            categories=dict(arguments.categories),
             classes=arguments.classes or (),
             rehearsal=rehearsal(arguments.rehearsal or "moments"),
             seed=seed,
-            **more,
         )
 
 

@@ -96,7 +96,7 @@ def audit(
 
 
 def _rows(model: FisherModel, x: Any, y: Any, rng: np.random.Generator) -> ArrayData:
-    rows = as_data(*model.arrays_of(x, y))
+    rows = as_data(*model.arrays_to_audit(x, y))
     if not isinstance(rows, ArrayData) or rows.rows < _FEWEST_ROWS:
         raise ValueError(
             f"An audit needs dense arrays with at least {_FEWEST_ROWS} learned rows and as many "
