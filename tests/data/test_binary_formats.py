@@ -100,6 +100,13 @@ def test_an_npz_table(read):
     assert read(saved(np.savez, x=x)).task == "unsupervised"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_npz_labels_in_bytes_stay_apart(read, encoding):
+    y = [label.encode(encoding) for label in ("Bär", "Bör", "Bär", "Bör")]
+    dataset = read(saved(np.savez, x=np.eye(4), y=y))
+    assert (dataset.class_names, dataset.y.tolist()) == (("Bär", "Bör"), [0, 1, 0, 1])
+
+
 @pytest.mark.parametrize(("shape", "channels"), [((6, 5), 1), ((6, 5, 3), 3), ((3, 6, 5), 3)])
 def test_npz_images(read, shape, channels):
     images = np.full((3, *shape), 51, np.uint8)

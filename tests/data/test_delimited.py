@@ -56,8 +56,9 @@ SAME = {
     "sep line": "sep=;\n" + GERMAN,
     "utf-8 mark": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 without a mark": CLEAN.encode("utf-16-le"),
-    "utf-16 big-endian": CLEAN.encode("utf-16-be"),
+    "utf-16 big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "utf-32": CLEAN.encode("utf-32"),
+    "a stray zero byte": CLEAN.replace("Oslo", "Oslo\0", 1),
     "windows-1252": CLEAN.encode("cp1252"),
     "decomposed accent": CLEAN.replace("ü", "u\u0308", 1),
     "gzip": gzip.compress(CLEAN.encode()),
@@ -136,6 +137,28 @@ def test_options_overrule_the_guesses(read, assert_same):
     assert len(read("0,1,2\n5,3,1\n4,4,2\n", header=0).x) == 3
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+def test_a_few_signs_among_many_numbers_are_read_rightly(read, encoding):
+    minus = "-" if encoding == "cp1252" else "−"
+    text = "price,label\n" + "1,a\n" * 50 + f"{minus}2,Müller\n€3,a\n"
+    dataset = read(text.encode(encoding))
+    assert (dataset.x[-2:, 0].tolist(), dataset.class_names) == ([-2, 3], ("a", "Müller"))
+    assert any("Windows-1252" in note for note in dataset.notes) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("text", [CLEAN, CLEAN.replace("ü", "u")], ids=["accents", "ascii"])
+def test_wide_text_without_a_mark_needs_its_encoding_named(read, assert_same, text, encoding):
+    with pytest.raises(DataError, match=r"without a byte-order mark.*--encoding"):
+        read(text.encode(encoding), **ROLES)
+    assert_same(read(text.encode(encoding), encoding=encoding, **ROLES), read(text, **ROLES))
+
+
+def test_a_named_encoding_that_does_not_fit_is_refused(read):
+    with pytest.raises(DataError, match="not valid utf-8"):
+        read(CLEAN.encode("cp1252"), encoding="utf-8")
+
+
 def test_what_is_skipped_or_guessed_is_noted(read):
     notes = read(("Title\n" + CLEAN + "Total,5,,\n").encode("cp1252"), **ROLES).notes
     assert len(notes) == 3
@@ -148,6 +171,7 @@ BROKEN = {
     "line 2: 4 fields, but the table has 3": "site,dose,label\n" + ROWS,
     "line 9: 1 field": CLEAN[:-13],
     "line 3: a quote is not closed": CLEAN.replace("blue,no", 'blue,"no'),
+    "line 5: a quote is not closed": CLEAN.replace("blue,yes", 'blue,"yes') + 'Oslo,1,red,"no"\n',
     "line 8: 3 fields": CLEAN.replace("blue", '"bl\nue"', 1).replace("8,red", "8"),
     "line 2: '12oo.5' in column 'dose' is not a number": CLEAN.replace("1200", "12oo"),
     "line 7: 'inf' in column 'dose' is infinite": CLEAN.replace(",8,", ",inf,"),

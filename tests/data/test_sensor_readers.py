@@ -49,6 +49,26 @@ def test_npz_layout(tmp_path):
     assert (walks.name, walks.sample_rate_hz) == ("walks", 50)
 
 
+def test_npz_names_may_be_bytes(tmp_path):
+    names = [name.encode() for name in ("Gehen", "Hüpfen")]
+    steps = dict.fromkeys(("signal", "label", "subject", "recording"), np.arange(2))
+    np.savez(tmp_path / "walks.npz", **steps, class_names=names)
+    assert read_recordings(tmp_path / "walks.npz").class_names == ("Gehen", "Hüpfen")
+
+
+def test_files_that_windows_saved_again_are_read(tmp_path):
+    write_trial(tmp_path, "Suturing_B001", "2 3 G1\n")
+    (tmp_path / "stroke").mkdir()
+    stroke_table(["reach", "idle"]).to_csv(tmp_path / "stroke" / "S001_feeding_1.csv", index=False)
+    expected = read_jigsaws(tmp_path), read_strokerehab(tmp_path / "stroke")
+    for path in [*tmp_path.rglob("*.txt"), *tmp_path.rglob("*.csv")]:
+        path.write_text(path.read_text(), "utf-16")
+    found = read_jigsaws(tmp_path), read_strokerehab(tmp_path / "stroke")
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(ours.signal, theirs.signal)
+        np.testing.assert_array_equal(ours.label, theirs.label)
+
+
 def test_npz_errors_name_the_file(tmp_path):
     path = tmp_path / "walks.npz"
     with pytest.raises(DataError, match="no file"):

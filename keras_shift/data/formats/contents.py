@@ -2,8 +2,6 @@
 
 import gzip
 import io
-import math
-import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -11,12 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import TextIO
 
-import charset_normalizer
+import bs4
 
 from .. import limits
 from ..errors import DataError, option
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = ["utf-8", "windows-1252"]  # of text that has no byte-order mark
 
 
 def read_bytes(path: Path) -> bytes:
@@ -66,23 +64,34 @@ def open_zip(source: str, data: bytes) -> zipfile.ZipFile:
     return archive
 
 
+def as_text(data: bytes) -> str:
+    """Bytes as text, for a reader that has no `encoding` to offer."""
+    if not data:  # the library would log that as a failure
+        return ""
+    return bs4.UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or ""
+
+
 def encoding_of(source: str, data: bytes, stated: str | None) -> tuple[str, list[str]]:
-    """The text's encoding, and a note if it is one that any bytes could pass for."""
+    """A table's encoding, and a note if it is one that any bytes could pass for."""
     if stated:
         return stated, []
-    # The library's own ranking is for prose, and takes a table's UTF-8 minus sign for three
-    # letters. So it rejects nothing, and the shortest reading that has lines is the right one.
-    found = charset_normalizer.from_bytes(data, threshold=math.inf, cp_isolation=_ENCODINGS)
-    lined = (m for m in found if re.search("[\r\n]", str(m)) or not re.search(rb"[\r\n]", data))
-    match = min(lined, key=lambda m: len(str(m)), default=None)
+    found = bs4.UnicodeDammit(data, user_encodings=_ENCODINGS)
+    encoding, opening = found.original_encoding or "", (found.unicode_markup or "")[:1000]
     remedy = f"name the encoding, as in {option('encoding', 'cp1251')}"
-    if match is None:
+    # Any other encoding is a guess that is made for prose, and would garble labels unnoticed.
+    is_sure = encoding in (*_ENCODINGS, found.detector.sniffed_encoding)
+    if opening and (found.contains_replacement_characters or not is_sure):
         raise DataError(
             f"{source} is not text, and not a sound .xlsx, Parquet or .npz file either. If it is "
             f"text, {remedy}."
         )
+    if 10 * opening.rstrip("\0").count("\0") > len(opening):
+        raise DataError(
+            f"{source} is full of zero bytes. If it is UTF-16 or UTF-32 without a byte-order mark, "
+            f"name the encoding, as in {option('encoding', 'utf-16-le')}, or utf-16-be."
+        )
     note = f"The file was read as Windows-1252. If its letters look wrong, {remedy}."
-    return match.encoding, [note] if match.encoding == "cp1252" else []
+    return encoding, [note] if encoding == "windows-1252" else []
 
 
 def as_utf8(source: str, data: bytes, stated: str | None) -> tuple[bytes, list[str]]:

@@ -63,6 +63,8 @@ def split(
         padded = re.compile(rf"{quote} +(?={re.escape(delimiter)}|$)")
         spaced = quote + " "
         text = (padded.sub(quote, line) if spaced in line else line for line in text)
+    # pyarrow's reader lets a stray quote swallow the rows after it, keeps the quotes of a field
+    # that follows a space, and gives no line numbers.
     reader = csv.reader(
         text, delimiter=delimiter, quotechar=quote, skipinitialspace=True, strict=True
     )

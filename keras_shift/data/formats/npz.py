@@ -15,7 +15,7 @@ from .. import limits
 from ..errors import DataError
 from ..options import Options
 from ..table import Cells, Table, fold, tidy
-from .contents import open_zip, read_bytes
+from .contents import as_text, open_zip, read_bytes
 
 _INPUTS = ("x", "x_train", "train_x", "data", "features", "images", "train_images", "arr_0")
 _LABELS = ("y", "y_train", "train_y", "target", "labels", "label", "train_labels", "arr_1")
@@ -116,13 +116,16 @@ def _key(arrays: Arrays, names: Iterable[str]) -> str | None:
 
 
 def _names(arrays: Arrays, key: str) -> tuple[str, ...]:
-    return tuple(map(tidy, _strings(arrays[key].ravel()))) if key in arrays else ()
+    return tuple(map(tidy, strings(arrays[key]))) if key in arrays else ()
 
 
-def _strings(values: np.ndarray) -> list[str]:
-    if values.dtype.kind == "S":
-        values = np.char.decode(values, "utf-8", "replace")
-    return values.astype(str).tolist()
+def strings(values: np.ndarray) -> list[str]:
+    """An array's values as text. Arrays from HDF5 or Python 2 hold bytes."""
+    if values.dtype.kind != "S":
+        return values.ravel().astype(str).tolist()
+    distinct, positions = np.unique(values, return_inverse=True)
+    texts = [as_text(bytes(value)) for value in distinct]
+    return [texts[position] for position in positions.ravel()]
 
 
 def _check_length(source: str, arrays: Arrays, key: str, rows: int) -> None:
@@ -157,7 +160,7 @@ def _labels(source: str, key: str, values: np.ndarray, names: tuple[str, ...]) -
             f"not {values.shape} of {values.dtype}."
         )
     if values.dtype.kind not in "iuf":
-        return Cells(key, text=pa.array(_strings(values), pa.large_string()))
+        return Cells(key, text=pa.array(strings(values), pa.large_string()))
     if not names:
         return Cells(key, stored=values)
     if not np.isin(values, range(len(names))).all():

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...text import quote
 from ..errors import DataError, DataWarning
+from ..formats.contents import as_text
 from .recordings import UNLABELLED, Recordings, Trial, join
 
 _TASKS = ("Suturing", "Knot_Tying", "Needle_Passing")
@@ -80,7 +81,7 @@ def _missing(root: Path, task: str) -> DataError:
 def _lines(path: Path) -> list[tuple[str, list[str]]]:
     """Each line that is not blank: where it is, and its fields."""
     try:
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        text = as_text(path.read_bytes())
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from None
     numbered = enumerate(text.splitlines(), 1)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ...text import listing
 from ..errors import DataError
-from ..formats.npz import read_arrays
+from ..formats.npz import read_arrays, strings
 from .recordings import Recordings
 
 _REQUIRED = ("signal", "label", "subject", "recording")
@@ -39,7 +39,7 @@ def read_recordings(path: str | os.PathLike[str]) -> Recordings:
             "(steps, channels), and 'label', 'subject' and 'recording' with one value a step."
         )
     names = {
-        key: tuple(arrays[key].astype(str).ravel())
+        key: tuple(strings(arrays[key]))
         for key in ("class_names", "channel_names")
         if key in arrays
     }

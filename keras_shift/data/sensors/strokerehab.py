@@ -1,5 +1,6 @@
 """StrokeRehab (Kaku et al. 2022): wearable sensors on stroke patients, labelled with movements."""
 
+import io
 import os
 import re
 import warnings
@@ -10,6 +11,7 @@ import numpy as np
 
 from ...text import counted, listing, quote
 from ..errors import DataError, DataWarning
+from ..formats.contents import as_text
 from .recordings import UNLABELLED, Recordings, Trial, join
 
 if TYPE_CHECKING:
@@ -88,7 +90,8 @@ def _read_table(file: Path) -> "pd.DataFrame":
     import pandas as pd
 
     try:
-        table = pd.read_csv(file, index_col=False, low_memory=False, encoding_errors="replace")
+        text = io.StringIO(as_text(file.read_bytes()))
+        table = pd.read_csv(text, index_col=False, low_memory=False)
     except (OSError, ValueError) as error:
         raise DataError(f"Cannot read {file} as CSV: {str(error).strip()}") from None
     table.columns = [re.sub(r"[^a-z0-9]", "", name.lower()) for name in table.columns]
