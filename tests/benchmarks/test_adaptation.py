@@ -1,10 +1,12 @@
 import itertools
 
+import keras
 import numpy as np
 import pytest
 
 from benchmarks.folder import Folder
 from benchmarks.papers.adaptation import mixes, sections
+from benchmarks.papers.adaptation.methods import Methods, Sample
 from benchmarks.records import Record, Run
 
 
@@ -31,12 +33,33 @@ def test_the_table_has_the_mean_gains_and_counts_the_right_advice():
     assert row == ["Fog", "50.0", "-20.0 ± 0.0", "+0.0 ± 0.0", *["+20.0 ± 10.0"] * 2, "75%"]
 
 
+def test_a_reference_spares_one_class_and_undoes_a_shift():
+    """Each class raises one channel, so a group of one class has means unlike the training's."""
+    rng, y = np.random.default_rng(0), np.arange(400) % 4
+
+    def sample(y, offset=0):
+        return Sample(np.float32(rng.normal(np.eye(4)[y] + offset, 0.15)), y)
+
+    training = sample(y)
+    layers = [keras.layers.BatchNormalization(), keras.layers.Dense(4, use_bias=False)]
+    network = keras.Sequential([keras.Input((4,)), *layers])
+    moments = training.x.mean(0), training.x.var(0)
+    network.set_weights([np.ones(4), np.zeros(4), *moments, 3 * np.eye(4)])
+    methods = Methods(network, training)
+
+    one_class = methods.on_groups(sample(np.full(100, each)) for each in range(4))
+    assert one_class["reference"] > -0.1 > one_class["plain"]
+    shifted = methods.on_groups(sample(y[:100], 1.5 * offset) for offset in np.eye(4))
+    assert shifted["reference"] > 0.5
+
+
 def test_the_suite_at_smoke_scale(command, tmp_path):
     outcome = command("run", "adaptation", "--scale", "smoke", "--out", "out")
     assert outcome.status == 0, outcome.err
     images, sensors = (each.result.details for each in Folder(tmp_path / "out").records())
     one_class = images["groups"]["Clean, groups of 8, 1 class"]
-    assert one_class["reference"] > -0.1
+    assert one_class["reference"] > -0.1  # made-up images leave nothing to gain
     assert set(one_class) >= {"fixed", "plain", "prior", "outputs"}
+    assert sensors["groups"]["Each unseen subject's sessions"]["reference"] > 0.05
     assert 0 < sensors["streams"]["Unseen subjects in turn"]["fixed"] <= 1
     assert "Rolling buffer" in outcome.out

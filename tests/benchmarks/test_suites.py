@@ -1,5 +1,6 @@
 """`keras-shift run`: suite files, missing data, shards, the model cache, and our suites."""
 
+import collections
 import dataclasses
 import re
 from pathlib import Path
@@ -226,10 +227,51 @@ def test_our_suites_run(command, name, scale):
     assert status == 0, err
     found = records("out").values()
     assert found
+    # A few steps promise no more than a score. The next tests ask for a good one.
     most = {"squared error": 5, "accuracy (%)": 100}
     assert all(0 <= each.result.score <= most.get(each.result.metric, 1) for each in found)
     assert all(record.run.dataset in Path("out/report.md").read_text() for record in found)
     assert ("adaptive statistics" in out) == (name == "drift")
+
+
+def mean_scores(command, suite):
+    """Each method's mean over three seeds, at the smoke scale."""
+    status, _, err = command("run", suite, "--scale", "smoke", "--seeds", 3, "--out", "out")
+    assert status == 0, err
+    scores = collections.defaultdict(list)
+    for record in records("out").values():
+        scores[record.run.method].append(record.result.score)
+    return {method: np.mean(each) for method, each in scores.items()}
+
+
+@pytest.mark.parametrize("name", ["c3-batchwise", "drift"])
+@pytest.mark.slow
+def test_every_method_learns_ten_classes_of_images(command, name):
+    assert min(mean_scores(command, name).values()) > 0.6
+
+
+@pytest.mark.parametrize("name", ["c3-foldwise", "keel"])
+@pytest.mark.slow
+def test_every_method_beats_the_commonest_class_of_a_table(command, name):
+    """The smoke scale's own table and epochs leave nothing learnt. In wdbc, that class has 63%."""
+    text = Path(suites.__file__).with_name(f"{name}.toml").read_text("utf-8")
+    text = text.replace('["haberman"]', '["wdbc"]').replace("epochs = 5\n", "epochs = 100\n")
+    Path("longer.toml").write_text(text, "utf-8")
+    assert min(mean_scores(command, "longer.toml").values()) > 0.75
+
+
+@pytest.mark.slow
+def test_classes_in_turn_are_forgotten_and_moments_keep_some(command):
+    scores = mean_scores(command, "forgetting")
+    assert scores["pooled"] > 0.9
+    assert scores["moments"] > scores["sequential"] + 0.1
+
+
+@pytest.mark.slow
+def test_every_estimator_halves_the_error_of_equal_weights(command):
+    errors = mean_scores(command, "weighting")
+    equal = errors.pop("equal weights")
+    assert max(errors.values()) < equal / 2
 
 
 def test_the_sweep_sets_each_methods_own_lambda(command, monkeypatch):

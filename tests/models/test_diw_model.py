@@ -160,7 +160,7 @@ def test_two_replicas_give_the_weights_of_one(transform, mirrored):
     """Two of these end in a batch of one row, which leaves a replica without any."""
     with mirrored.scope():
         two = compiled(transform=transform)
-    one = compiled(transform=transform)
+    one, spreads = compiled(transform=transform), []
     for count, batch_size in ((65, 32), (27, 32), (27, 13)):
         x, y, _ = noisy(count)
         options = {"sample_weight": 1 + x[:, 1] ** 2, "validation_data": TARGET, "shuffle": False}
@@ -169,10 +169,14 @@ def test_two_replicas_give_the_weights_of_one(transform, mirrored):
             each.fit(x, y, epochs=2, target_data=TARGET, verbose=0, **options).history
             for each in (one, two)
         )
-        assert one.row_weights.std() > 0.05
+        spreads.append(one.row_weights.std())
         assert_same(one, two)
         for name in ("loss", "val_loss"):
             np.testing.assert_allclose(found[name], expected[name], atol=1e-4)
+    # Equal weights would agree on any replicas. The first fit has had only one epoch's training to
+    # set the losses apart, so its weights differ least: still by 50 times `assert_same`'s margin.
+    assert min(spreads) > 0.05
+    assert np.mean(spreads) > 0.3
 
 
 def test_fragments_on_two_replicas_and_a_file_that_loads_on_one(model, mirrored, tmp_path):
