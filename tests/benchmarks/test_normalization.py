@@ -169,10 +169,10 @@ def test_a_batch_of_one_class_loses_the_mean_that_tells_the_classes_apart():
     trial = images.Trial(
         SimpleNamespace(batch_size=32),
         SimpleNamespace(standardised=lambda x: x),
-        SimpleNamespace(corrupted=dict.fromkeys(ks.data.CORRUPTIONS, shifted)),
         *("adaptive", 0, keras.Sequential(steps), []),
+        SimpleNamespace(corrupted=dict.fromkeys(ks.data.CORRUPTIONS, shifted)),
     )
-    found = images._by_batching(trial)
+    found = trial.by_batching()
     assert (found["by_batch_size"]["32"], found["by_batch_size"]["1"]) == (1, 0.5)
     assert found["one_class"] == 0.5
 
@@ -229,6 +229,9 @@ def test_sensor_and_probe_reports_stand_on_any_one_variant():
         ("norm-sensors", {"test_share": 0.9}, "less than 1"),
         ("norm-sensors", {"blocks": (3,)}, "two numbers"),
         ("norm-invariance", {"corruptions": "none"}, "decodes corruptions"),
+        ("norm-invariance", {"decoder_epochs": 0}, "decoder_epochs must be above 0"),
+        ("norm-invariance", {"seeds": 0}, "seeds must be above 0"),
+        ("norm-invariance", {"rows": 0}, "rows must be above 0"),
     ],
 )
 def test_bad_keys_are_refused(suite, keys, reason):

@@ -1,17 +1,25 @@
 """The figure of validation accuracy after each epoch, which shows whether training levelled off."""
 
+import functools
 from collections.abc import Sequence
 
 import matplotlib.figure
 
 from keras_shift.cli.report import plotting
+from keras_shift.cli.report.blocks import Figure
 from keras_shift.cli.text import counted
 
 from .outcomes import Measure, Outcomes, plot_lines
 from .variants import VARIANTS
 
 
-def draw(group: Sequence[Outcomes]) -> matplotlib.figure.Figure:
+def block(name: str, measured: str, group: Sequence[Outcomes]) -> Figure:
+    """The figure, under a caption that opens with what was `measured`."""
+    shared = "Adaptive batch statistics share the training of fixed ones."
+    return Figure(name, f"{measured} after each epoch. {shared}", functools.partial(_draw, group))
+
+
+def _draw(group: Sequence[Outcomes]) -> matplotlib.figure.Figure:
     """A panel for each comparison. Variants that share their training share a line."""
     figure = plotting.new_figure(9.6 if len(group) > 1 else 6.4, 3.6)
     panels = figure.subplots(1, len(group), sharey=True, squeeze=False)[0]

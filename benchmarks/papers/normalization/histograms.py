@@ -35,16 +35,18 @@ def summary(means: np.ndarray, deviations: np.ndarray) -> dict[str, Any]:
     return found
 
 
-def blocks(found: Outcomes, conditions: Mapping[str, str]) -> list[Block]:
-    """The table and figure for `conditions`, which maps a title to its key in `histograms`."""
+def blocks(found: Outcomes, noun: str) -> list[Block]:
+    """The table and figure, if any run has histograms. `noun` is what the network was shown."""
     panels = {
-        title: {
+        f"{key} {noun}": {
             variant: [details["histograms"][key] for details in runs.values()]
             for variant in MEASURED
             if (runs := found.details[variant])
         }
-        for title, key in conditions.items()
+        for key in found.keys("histograms")
     }
+    if not panels:
+        return []
     rows = [
         [f"{VARIANTS[variant].label}, {title}"]
         + [shown(Estimate.of([s[f"{f}_error"] for s in summaries]), digits=3) for f in _FIELDS]

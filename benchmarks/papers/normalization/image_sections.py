@@ -26,9 +26,6 @@ from .outcomes import (
 )
 from .variants import ADAPTIVE_BATCH, CONTROL, VARIANTS
 
-# Our name for a dataset → its clean and corrupted rows in the paper's table 1.
-_PRINTED = {"cifar10": ("CIFAR-10", "CIFAR-10-C"), "fashion_mnist": ("Fashion-MNIST",)}
-
 
 def sections(records: Sequence[Record]) -> list[Section]:
     found = comparisons(records)
@@ -55,14 +52,9 @@ def _item(field: str, key: str) -> Measure:
     return lambda details: details.get(field, {}).get(key)
 
 
-def _keys(found: Outcomes, field: str) -> list[str]:
-    every = (details for runs in found.details.values() for details in runs.values())
-    return list(dict.fromkeys(key for details in every for key in details.get(field, ())))
-
-
 def _section(found: Outcomes) -> Section:
     blocks: list[Block] = [_accuracy(found)]
-    if names := _keys(found, "by_corruption"):
+    if names := found.keys("by_corruption"):
         rows = [found.row(name, _item("by_corruption", name)) for name in names]
         blocks += [
             table("Corruption", rows, "Accuracy (%) under each corruption.", essential=False),
@@ -73,8 +65,7 @@ def _section(found: Outcomes) -> Section:
             ),
             *_batching(found),
         ]
-    if conditions := _keys(found, "histograms"):
-        blocks += histograms.blocks(found, {f"{name} images": name for name in conditions})
+    blocks += histograms.blocks(found, "images")
     settings = found.settings
     title = f"{found.dataset}: {settings['network']}, {counted(settings['epochs'], 'epoch')}"
     return Section(title, blocks, found.dataset)
@@ -84,11 +75,11 @@ def _accuracy(found: Outcomes) -> Table:
     settings = found.settings
     rows = [
         found.row("Clean", _clean),
-        found.gain_row("Clean, against fixed", _clean),
+        found.gain_row("Clean", _clean),
         found.row("Corrupted", _corrupted),
-        found.gain_row("Corrupted, against fixed", _corrupted),
+        found.gain_row("Corrupted", _corrupted),
         found.row("Drop", _drop),
-        *(printed_row(name, paper("accuracy")[name]) for name in _PRINTED.get(found.dataset, ())),
+        *found.printed_accuracies(),
         *_printed_drops(found.dataset, [settings["network"]]),
     ]
     caption = f"Test accuracy (%), mean ± standard error over {found.seeds}. {KEY}"
@@ -109,7 +100,7 @@ def _printed_drops(dataset: str, networks: Sequence[str]) -> list[list[str]]:
 
 
 def _batching(found: Outcomes) -> list[Block]:
-    sizes = sorted(_keys(found, "by_batch_size"), key=int, reverse=True)
+    sizes = sorted(found.keys("by_batch_size"), key=int, reverse=True)
     rows = [found.row(f"Shuffled, {size}", _item("by_batch_size", size)) for size in sizes]
     rows.append(found.row("One class", lambda details: details["one_class"]))
     subject = "Gaussian noise, defocus blur and fog at the highest severity"
@@ -145,7 +136,7 @@ def _by_training_length(group: list[Outcomes]) -> Section:
     for name, measure in (("Clean", _clean), ("Corrupted", _corrupted)):
         for found in group:
             label = f"{name}, {counted(found.settings['epochs'], 'epoch')}"
-            rows += [found.row(label, measure), found.gain_row(f"{label}, against fixed", measure)]
+            rows += [found.row(label, measure), found.gain_row(label, measure)]
     seeds = listed(list(dict.fromkeys(found.seeds for found in group)))
     blocks: list[Block] = [
         table(
@@ -154,12 +145,7 @@ def _by_training_length(group: list[Outcomes]) -> Section:
             f"Test accuracy (%), mean ± standard error over {seeds}. Each length of training has "
             f"a whole schedule of its own. {KEY}",
         ),
-        Figure(
-            "convergence",
-            "Validation accuracy on clean images after each epoch. Adaptive batch statistics share "
-            "the training of fixed ones.",
-            functools.partial(curves.draw, group),
-        ),
+        curves.block("convergence", "Validation accuracy on clean images", group),
     ]
     return Section(f"Longer training on {group[0].dataset}", blocks, group[0].dataset)
 

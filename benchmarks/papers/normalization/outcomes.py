@@ -20,6 +20,14 @@ Measure = Callable[[dict[str, Any]], Any]
 ABSENT = "–"
 KEY = "ν² marks the mean-square forms."
 
+# Our name for a dataset → its rows in the paper's tables.
+_PRINTED = {
+    "cifar10": ("CIFAR-10", "CIFAR-10-C"),
+    "fashion_mnist": ("Fashion-MNIST",),
+    "jigsaws": ("JIGSAWS",),
+    "strokerehab": ("StrokeRehab",),
+}
+
 
 class Outcomes:
     """Each variant's details by seed, for runs that share their data and settings."""
@@ -27,6 +35,7 @@ class Outcomes:
     def __init__(self, records: Sequence[Record]) -> None:
         self.dataset, self.settings = records[0].run.dataset, records[0].run.settings
         self.checksum = records[0].run.checksum
+        self.of_images = "corruptions" in self.settings
         self.details = {
             variant: {r.run.seed: r.result.details for r in records if r.run.method == variant}
             for variant in VARIANTS
@@ -45,9 +54,9 @@ class Outcomes:
             if values
         }
 
-    def gains(self, measure: Measure) -> dict[Name, Estimate]:
-        """The differences from fixed statistics in points, paired by seed."""
-        control, gains = self.values(CONTROL, measure), {}
+    def gains(self, measure: Measure, against: Measure) -> dict[Name, Estimate]:
+        """The differences from fixed statistics' `against` in points, paired by seed."""
+        control, gains = self.values(CONTROL, against), {}
         for variant in VARIANTS:
             values = self.values(variant, measure)
             if variant != CONTROL and (seeds := sorted(values.keys() & control.keys())):
@@ -57,8 +66,21 @@ class Outcomes:
     def row(self, label: str, measure: Measure) -> list[str]:
         return _row(label, self.estimates(measure), "")
 
-    def gain_row(self, label: str, measure: Measure) -> list[str]:
-        return _row(label, self.gains(measure), "+")
+    def gain_row(self, label: str, measure: Measure, against: Measure | None = None) -> list[str]:
+        return _row(f"{label}, against fixed", self.gains(measure, against or measure), "+")
+
+    def keys(self, field: str) -> list[str]:
+        """Those that any run has in a field of its details."""
+        every = (details for runs in self.details.values() for details in runs.values())
+        return list(dict.fromkeys(key for details in every for key in details.get(field, ())))
+
+    def printed_accuracies(self) -> list[list[str]]:
+        return [printed_row(name, paper("accuracy")[name]) for name in self.printed_names]
+
+    @property
+    def printed_names(self) -> tuple[str, ...]:
+        """The paper's names for the dataset. Both of its recordings stand beside any others."""
+        return _PRINTED.get(self.dataset, () if self.of_images else ("JIGSAWS", "StrokeRehab"))
 
     @property
     def seeds(self) -> str:

@@ -1,4 +1,4 @@
-"""What the two probes share: the measurement, table 3 and figure 4.
+"""The probe: decoding the corruption or subject from the features (table 3 and figure 4).
 
 A record's `details` hold accuracies from 0 to 1: of decoding the group from the `features`, by
 `chance` and, for fixed statistics alone, from the `raw` signal; and of the network on its `task`.
@@ -6,42 +6,52 @@ A record's `details` hold accuracies from 0 to 1: of decoding the group from the
 
 import functools
 import operator
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import matplotlib.figure
-import numpy as np
 
+from keras_shift.cli.execution import Job
 from keras_shift.cli.records import Record, Result
 from keras_shift.cli.report import plotting
 from keras_shift.cli.report.blocks import Block, Figure, Section
 from keras_shift.cli.statistics import Estimate, shown
 
+from ..context import Context
+from ..entry import require_positive
+from . import experiment
 from .outcomes import KEY, Outcomes, comparisons, paper, printed_row, table
-from .sensor_sections import printed_names
 from .variants import CONTROL, VARIANTS
-
-if TYPE_CHECKING:
-    from . import images, sensors
 
 _features, _task = operator.itemgetter("features"), operator.itemgetter("task")
 
 
-def probed(
-    trial: "images.Trial | sensors.Trial",
-    x: np.ndarray,
-    groups: np.ndarray,
-    task: float,
-    keep_together: np.ndarray | None = None,
-) -> Result:
+@dataclass(frozen=True, kw_only=True)
+class Entry(experiment.Entry):
+    """Adds `decoder_epochs`: the most that a decoder trains for."""
+
+    decoder_epochs: int = 30
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "decoder_epochs")
+
+
+def jobs(entry: Entry, dataset: str, context: Context) -> Iterator[Job]:
+    return experiment.planned(entry, dataset, context, _measure)
+
+
+def _measure(trial: experiment.Trial) -> Result:
     import keras_shift as ks
 
+    rows, task = trial.probe_rows(), trial.shifted_accuracy()
     probe = ks.diagnostics.probe_invariance(
         trial.network,
-        x,
-        groups,
+        rows.x,
+        rows.groups,
         raw=trial.variant == CONTROL,
-        keep_together=keep_together,
+        keep_together=rows.originals,
         epochs=trial.entry.decoder_epochs,
         seed=trial.seed,
     )
@@ -72,13 +82,12 @@ def _references(found: Outcomes) -> dict[str, Estimate]:
 
 
 def _section(found: Outcomes) -> Section:
-    of_images = "corruptions" in found.settings
-    group = "corruption" if of_images else "subject"
-    names = ["CIFAR-10-C"] if of_images else printed_names(found.dataset)
+    group = "corruption" if found.of_images else "subject"
+    names = ["CIFAR-10-C"] if found.of_images else found.printed_names
     printed = {name: paper("decoding")[name] for name in names}
     rows = [
         found.row(f"Decoding the {group}", _features),
-        found.gain_row("Decoding, against fixed", _features),
+        found.gain_row("Decoding", _features),
         found.row("The task", _task),
         *(printed_row(f"decoding, {name}", each["features"]) for name, each in printed.items()),
     ]
@@ -89,7 +98,7 @@ def _section(found: Outcomes) -> Section:
         f"invariant, and of the network's task on shifted data; mean ± standard error over "
         f"{found.seeds}. For decoding, {ours}. The paper's raw signal gives {theirs}. {KEY}"
     )
-    if of_images:
+    if found.of_images:
         caption += f" The corruptions are {found.settings['corruptions']}."
     blocks: list[Block] = [
         table("Accuracy", rows, caption),

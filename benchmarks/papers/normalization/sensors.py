@@ -5,59 +5,80 @@ A record's `details` hold accuracies over the labelled steps, from 0 to 1:
 - `shuffled`, the score: in batches of one subject's windows, in random order.
 - `in_order`: the same in order of time, as they would arrive.
 - `by_group`, for adaptive batch statistics: from `predict_by_group`, with its default prior.
-- `subjects`, who were tested; `curve` on the validation subjects after each epoch.
-- `histograms`: see `histograms.summary`.
+- `subjects`, who were tested.
 """
 
-import dataclasses
 import functools
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keras_shift.cli.errors import users_input
-from keras_shift.cli.execution import Job
-from keras_shift.cli.hardware import Hardware
-from keras_shift.cli.records import Record, Result, Run
+from keras_shift.cli.records import Record
 
-from .. import entry as suite_entry
 from ..context import Context
-from . import histograms
+from . import experiment
+from .experiment import Data, Grouped, jobs, planned
 from .recipes import SensorRecipe
 from .sensor_sections import sections
 from .tasks import SensorTask, checksum_of
-from .variants import ADAPTIVE_BATCH, VARIANTS, Name
+from .variants import ADAPTIVE_BATCH
 
 if TYPE_CHECKING:
-    import keras
-
     from keras_shift.data import Recordings
 
-    from .training import Predictor
+__all__ = ["Entry", "Trial", "columns", "jobs", "planned", "sections"]
 
-__all__ = ["Entry", "columns", "jobs", "sections"]
 
-_NETWORK = "sensor_densenet"
+@dataclass(frozen=True)
+class Trial(experiment.Trial):
+    """A trained network, and the split that it was trained on."""
+
+    task: SensorTask
+
+    def scores(self) -> tuple[float, dict[str, Any]]:
+        import keras_shift as ks
+
+        test, score = self.task.split.test, self.shifted_accuracy()
+        details = {
+            "shuffled": score,
+            "in_order": self.shifted_accuracy(shuffle=False),
+            "subjects": np.unique(test.groups),
+        }
+        if self.variant in ADAPTIVE_BATCH:
+            logits = ks.predict_by_group(self.network, test.x, test.groups)
+            details["by_group"] = round(test.accuracy(logits), 4)
+        return score, details
+
+    def shifted_accuracy(self, shuffle: bool = True) -> float:
+        """On the test subjects, in batches of one subject."""
+        test = self.task.split.test
+        logits = self.predict(test.x, self.entry.batch_size, test.groups, shuffle)
+        return round(test.accuracy(logits), 4)
+
+    def histogram_rows(self) -> tuple[Grouped, dict[str, slice]]:
+        test = self.task.split.test
+        return Grouped(test.x, test.groups), {"unseen": slice(None)}
+
+    def probe_rows(self) -> Grouped:
+        """As in the paper, of every subject. The windows do not overlap, so no step is in two."""
+        windows = self.task.split.train.recordings.windows(self.entry.length)
+        return Grouped(windows.x, windows.groups)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entry(suite_entry.Entry, SensorRecipe):
-    """The keys of a `SensorRecipe`, and these.
+class Entry(SensorRecipe, experiment.Entry[Trial]):
+    """The keys of a `SensorRecipe`, `methods`, and these.
 
     Attributes:
         datasets: The folders `JIGSAWS` and `StrokeRehab`, or `.npz` files of recordings.
-        methods: The variants.
         blocks: The network's dense blocks on each channel and on all. By default, 5 and 6.
     """
 
-    methods: tuple[Name, ...] = tuple(VARIANTS)
     blocks: tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:
-        suite_entry.Entry.__post_init__(self)
-        SensorRecipe.__post_init__(self)
+        super().__post_init__()
         if self.blocks and (len(self.blocks) != 2 or 0 in self.blocks):
             raise ValueError("blocks must be two numbers above 0, such as [5, 6].")
         for name in self.datasets:
@@ -66,62 +87,13 @@ class Entry(suite_entry.Entry, SensorRecipe):
                     f"a dataset must be JIGSAWS, StrokeRehab or an .npz file, not {name!r}."
                 )
 
-
-@dataclass(frozen=True)
-class Trial:
-    """A trained network, and the split that it was trained on."""
-
-    entry: Any
-    task: SensorTask
-    variant: Name
-    seed: int
-    network: "keras.Model"
-    curve: list[float]
-
-    @functools.cached_property
-    def _predict(self) -> "Predictor":
-        from .training import Predictor
-
-        return Predictor(self.network)
-
-    def accuracy(self, shuffle: bool = True) -> float:
-        """On the test subjects, in batches of one subject."""
-        test = self.task.split.test
-        logits = self._predict(test.x, self.entry.batch_size, test.groups, shuffle)
-        return round(test.accuracy(logits), 4)
-
-
-def jobs(entry: Entry, dataset: str, context: Context) -> Iterator[Job]:
-    return planned(entry, dataset, context, _measure)
-
-
-def planned(
-    entry: Entry, dataset: str, context: Context, measure: Callable[[Trial], Result]
-) -> Iterator[Job]:
-    """A job for each split and variant, which trains the network and then measures it."""
-    with users_input(dataset):
-        recordings = _made_up(dataset, entry) if context.made_up else _read(dataset, context)
-        checksum, recipe = checksum_of(recordings), SensorRecipe.of(entry)
-        SensorTask(recordings, checksum, recipe, 0).split  # noqa: B018 - refuses too few subjects
-    settings = {"network": _NETWORK, **dataclasses.asdict(entry), "precision": context.precision}
-    for key in ("kind", "datasets", "seeds", "methods"):
-        del settings[key]
-    options = {"blocks": entry.blocks} if entry.blocks else {}
-
-    def perform(variant: Name, seed: int, hardware: Hardware) -> Result:
-        from .training import Trainer
-
-        task = SensorTask(recordings, checksum, recipe, seed)
-        trainer = Trainer(task, _NETWORK, context.cache, context.precision, options)
-        return measure(Trial(entry, task, variant, seed, *trainer.trained(variant, seed, hardware)))
-
-    for seed in range(entry.seeds):
-        for variant in entry.methods:
-            yield Job(
-                Run(entry.kind, recordings.name, checksum, settings, variant, {}, seed),
-                functools.partial(perform, variant, seed),
-                group=f"{VARIANTS[variant].trained_as} {seed}",
-            )
+    def read(self, dataset: str, context: Context) -> Data[Trial]:
+        recordings = _made_up(dataset, self) if context.made_up else _read(dataset, context)
+        checksum = checksum_of(recordings)
+        task = functools.partial(SensorTask, recordings, checksum, SensorRecipe.of(self))
+        task(0).split  # noqa: B018 - refuses too few subjects
+        options = {"blocks": self.blocks} if self.blocks else {}
+        return Data(recordings.name, checksum, ["sensor_densenet"], task, Trial, options)
 
 
 def columns(record: Record) -> dict[str, Any]:
@@ -148,22 +120,3 @@ def _made_up(dataset: str, entry: Entry) -> "Recordings":
     signal = rng.normal(levels[label] + offsets[subject], 0.3)
     name = f"made-up {dataset.lower().removesuffix('.npz')}"
     return ks.data.Recordings(signal, label, subject, subject, name=name)
-
-
-def _measure(trial: Trial) -> Result:
-    import keras_shift as ks
-
-    network, test = trial.network, trial.task.split.test
-    details: dict[str, Any] = {
-        "shuffled": trial.accuracy(),
-        "in_order": trial.accuracy(shuffle=False),
-        "subjects": np.unique(test.groups),
-        "curve": trial.curve,
-    }
-    if trial.variant in ADAPTIVE_BATCH:
-        logits = ks.predict_by_group(network, test.x, test.groups)
-        details["by_group"] = round(test.accuracy(logits), 4)
-    if trial.variant in histograms.MEASURED:
-        found = ks.diagnostics.feature_statistics(network, test.x, test.groups, seed=trial.seed)
-        details["histograms"] = {"unseen": histograms.summary(found.means, found.deviations)}
-    return Result("accuracy", details["shuffled"], details)

@@ -148,6 +148,9 @@ class SensorTask:
         return self.split.validation.dataset(self.recipe.batch_size)
 
 
+Task = ImageTask | SensorTask
+
+
 def checksum_of(recordings: "Recordings") -> str:
     """A digest of the recordings' values."""
     digest = hashlib.sha256(repr((recordings.signal.shape, recordings.class_names)).encode())

@@ -14,7 +14,7 @@ from keras_shift.cli.hardware import Hardware, precision
 
 from ..cache import ModelCache
 from .recipes import Recipe
-from .tasks import ImageTask, SensorTask
+from .tasks import Task
 from .variants import VARIANTS, Name
 
 
@@ -22,7 +22,7 @@ from .variants import VARIANTS, Name
 class Trainer:
     """Trains `ks.networks.<network>(..., **options)` on a task, or finds it in the cache."""
 
-    task: ImageTask | SensorTask
+    task: Task
     network: str
     cache: ModelCache
     policy: str = "float32"
