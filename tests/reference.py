@@ -38,6 +38,11 @@ def fisher_model(network=None, loss=SPARSE, optimizer="adam", compile=None, **se
     return model
 
 
+def exact_model(*args, **settings):
+    """One whose Fisher is that of the rows themselves, as the references' is."""
+    return fisher_model(*args, measure_on="rows", **settings)
+
+
 def gradient(tape, scalar, network):
     found = tape.gradient(scalar, network.trainable_weights, unconnected_gradients="zero")
     return flat(tf.convert_to_tensor(part) for part in found)

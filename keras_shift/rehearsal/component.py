@@ -65,7 +65,7 @@ class Component:
         deviation = disclosure.rounded_spread(exact, rows)
         groups = np.where(span > 0, columns.groups, -1).astype(np.int32)
         on_share = categories.rounded(_divided(mean - lowest, span), groups, rows)
-        dimensions = np.count_nonzero(span) - categories.count_whole(on_share, groups)
+        dimensions = int(np.count_nonzero(span)) - categories.count_whole(on_share, groups)
         loadings = disclosure.beyond_chance(directions * _divided(span, exact), rows, dimensions)
         loadings = disclosure.rounded_loadings(loadings, rows)
         mean = disclosure.rounded_mean(mean, deviation, rows)
@@ -133,7 +133,14 @@ def _before_clipping(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.
 
     A dark pixel or a count is 0 in many rows. Clipping the plain Gaussian would raise its mean.
     """
-    centre, scale = np.zeros(len(low)), np.ones(len(low))
+    # Begin with the answer for the nearer end alone, which is found in a table.
+    cuts = np.linspace(3.5, -5, 171)
+    tail, density = scipy.special.ndtr(-cuts), np.exp(-cuts * cuts / 2) / np.sqrt(2 * np.pi)
+    excess = density - cuts * tail
+    deviations = np.sqrt(tail - cuts * excess - excess**2)
+    nearer = np.minimum(-low, high)
+    scale, offset = (np.interp(nearer, excess / deviations, v) for v in (deviations, excess + cuts))
+    centre, scale = np.where(-low < high, -1, 1) * offset / scale, 1 / scale
     for _ in range(10):
         a, b = (low - centre) / scale, (high - centre) / scale
         below, above = scipy.special.ndtr(a), scipy.special.ndtr(-b)

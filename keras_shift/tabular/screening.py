@@ -118,7 +118,7 @@ def rare_features(coding: Coding, moments: Moments, first_rows: int) -> set[int]
     """The categories of an unscreened coding that were rare at its first site and in all."""
     scaler, rare = coding.scaler, set()
     rows = sum(each.rows for each in moments.components)
-    scaled = sum(each.rows * each.mean.astype(float) for each in moments.components)
+    scaled = np.sum([each.rows * each.mean.astype(float) for each in moments.components], axis=0)
     for column, start in zip(coding.columns, coding.starts, strict=True):
         for at in range(start, start + len(column.categories or ())):
             share = scaler.mean_[at]  # 0 for a category that the user named

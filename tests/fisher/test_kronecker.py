@@ -7,7 +7,7 @@ import scipy.linalg
 from keras import layers
 
 from keras_shift.fisher.structures import kronecker
-from reference import assert_penalty_is, fisher_model, gauss_newton, mlp, table
+from reference import assert_penalty_is, exact_model, gauss_newton, mlp, table
 
 
 def factored(block, units, damping):
@@ -43,7 +43,7 @@ def test_convolutions_sequences_and_two_fragments(damping):
         ]
     )
     x, y = np.random.default_rng(0).normal(size=(6, 4, 3, 2)).astype("float32"), np.arange(6) % 3
-    model = fisher_model(network, structure="kronecker", damping=damping)
+    model = exact_model(network, structure="kronecker", damping=damping)
     for rows in (slice(2), slice(2, 6)):
         model.consolidate(x[rows], y[rows])
     fisher = 2 * gauss_newton(network, x)  # 6 rows, over the mean fragment's 3
@@ -55,7 +55,7 @@ def test_attention_has_factors_and_an_embedding_has_its_diagonal():
     embedded = layers.Embedding(4, 2, embeddings_initializer="orthogonal")(tokens)
     attended = layers.MultiHeadAttention(2, 2, output_shape=3)(embedded[:, :1], embedded)
     network, x = keras.Model(tokens, attended[:, 0]), np.array([[1, 1, 2], [3, 0, 2], [2, 3, 0]])
-    model = fisher_model(network, structure="kronecker")
+    model = exact_model(network, structure="kronecker")
     model.consolidate(x, np.arange(3))
     fisher = gauss_newton(network, x)
     blocks = [np.diag(np.diag(fisher)[:8])]
@@ -67,7 +67,7 @@ def test_attention_has_factors_and_an_embedding_has_its_diagonal():
 def test_factors_that_are_too_large_give_way_to_the_diagonal(monkeypatch):
     monkeypatch.setattr(kronecker, "MAX_SIDE", 5)  # the last layer has 5 inputs and a bias
     network, (x, y) = mlp(), table(6)
-    model = fisher_model(network, structure="kronecker", damping=0)
+    model = exact_model(network, structure="kronecker", damping=0)
     model.consolidate(x, y)
     expected = reference(network, gauss_newton(network, x), 0, lambda layer: layer.units == 5)
     assert_penalty_is(model, expected)

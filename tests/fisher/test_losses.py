@@ -11,7 +11,7 @@ from reference import (
     SPARSE,
     assert_diagonal_is,
     assert_penalty_is,
-    fisher_model,
+    exact_model,
     flat,
     gauss_newton,
     gradient,
@@ -26,7 +26,7 @@ X, Y = table(6)
 @pytest.mark.parametrize("estimator", ["exact", "sampled", "empirical"])
 def test_output_form_labels_and_batch_size_do_not_matter(estimator):
     def diagonal(network, loss, y, batch_size=None):
-        model = fisher_model(network, loss, estimator=estimator, structure="diagonal")
+        model = exact_model(network, loss, estimator=estimator, structure="diagonal")
         model.consolidate(X, y, batch_size=batch_size)
         return flat(model.fisher_diagonal())
 
@@ -47,7 +47,7 @@ def test_probabilities_that_carry_no_logits():
     network = mlp()
     expected = gauss_newton(network, X)
     network.add(layers.Lambda(lambda z: keras.ops.exp(keras.ops.log_softmax(z))))
-    model = fisher_model(network, "sparse_categorical_crossentropy")
+    model = exact_model(network, "sparse_categorical_crossentropy")
     model.consolidate(X, Y)
     assert_penalty_is(model, expected)
 
@@ -65,7 +65,7 @@ def test_probabilities_that_carry_no_logits():
 )
 def test_sampling_converges_to_the_exact_matrix(loss, curvature):
     network, copies = mlp(), 4000
-    model = fisher_model(network, loss, estimator="sampled")
+    model = exact_model(network, loss, estimator="sampled")
     y = np.zeros((6 * copies,) if loss is SPARSE else (6 * copies, 3))
     model.consolidate(np.tile(X, (copies, 1)), y)
     assert_penalty_is(model, gauss_newton(network, X, lambda _, z: curvature(z)), rtol=0.03)
@@ -79,7 +79,7 @@ def test_empirical_is_the_mean_outer_product_of_the_rows_gradients(loss):
         with tf.GradientTape() as tape:
             value = keras.losses.get(loss)(y[row : row + 1], network(X[row : row + 1]))
         gradients.append(gradient(tape, value, network))
-    model = fisher_model(network, loss, estimator="empirical" if loss is SPARSE else "auto")
+    model = exact_model(network, loss, estimator="empirical" if loss is SPARSE else "auto")
     model.consolidate(X, y, batch_size=4)
     assert_penalty_is(model, np.transpose(gradients) @ gradients / 6)
 
@@ -90,7 +90,7 @@ def test_labels_drawn_from_a_vocabulary_follow_the_prediction():
     p[list(likely)] = list(likely.values())
     network = keras.Sequential([keras.Input((2, 1)), layers.Dense(classes)])
     network.set_weights([np.zeros((1, classes)), np.log(p + 1e-30)])
-    model = fisher_model(network, structure="diagonal", estimator="sampled")
+    model = exact_model(network, structure="diagonal", estimator="sampled")
     model.consolidate(np.zeros((8000, 2, 1)), np.zeros((8000, 2)))
     np.testing.assert_allclose(model.fisher_diagonal()[1], p * (1 - p), rtol=0.08, atol=1e-9)
 
@@ -107,7 +107,7 @@ def test_several_outputs_with_loss_weights_and_sample_weights():
         return weights[row] * both
 
     loss_weights = {"loss_weights": {"kind": 3.0, "size": 0.5}}
-    model = fisher_model(network, {"kind": SPARSE, "size": "mse"}, compile=loss_weights)
+    model = exact_model(network, {"kind": SPARSE, "size": "mse"}, compile=loss_weights)
     model.consolidate(X, {"size": np.zeros((6, 2)), "kind": Y}, sample_weight=weights)
     assert_penalty_is(model, gauss_newton(network, X, curvature))
 
@@ -130,7 +130,7 @@ def test_labels_per_time_step_with_padding_and_ignored_steps():
         return scipy.linalg.block_diag(*(share * softmax_curvature(step) for share, step in steps))
 
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=-1)
-    model = fisher_model(network, loss, estimator="exact", structure="diagonal")
+    model = exact_model(network, loss, estimator="exact", structure="diagonal")
     model.consolidate(tokens, y)
     assert_diagonal_is(model, np.diag(gauss_newton(network, tokens, curvature)))
     model.consolidate(tokens[:, :2], y[:, :2])  # another length
@@ -140,7 +140,7 @@ def test_labels_per_time_step_with_padding_and_ignored_steps():
 def test_class_weights_datasets_and_subsamples():
     network, weights = mlp(), {0: 3.0, 2: 0.5}
     expected = gauss_newton(network, X, lambda i, z: weights.get(Y[i], 1) * softmax_curvature(z))
-    model = fisher_model(network)
+    model = exact_model(network)
     dataset = tf.data.Dataset.from_tensor_slices((X, Y)).batch(4)
     model.consolidate(dataset, class_weight=weights)
     assert_penalty_is(model, expected)
@@ -157,4 +157,4 @@ def test_class_weights_datasets_and_subsamples():
 
 def test_an_estimator_that_the_loss_does_not_allow():
     with pytest.raises(ValueError, match='estimator="empirical"'):
-        fisher_model(loss="mae", estimator="exact").consolidate(X, np.eye(3)[Y])
+        exact_model(loss="mae", estimator="exact").consolidate(X, np.eye(3)[Y])

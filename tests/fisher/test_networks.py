@@ -12,7 +12,7 @@ from keras_shift.layers.channel_statistics import constant_statistics
 from reference import (
     assert_diagonal_is,
     assert_penalty_is,
-    fisher_model,
+    exact_model,
     flat,
     gauss_newton,
     gradient,
@@ -98,20 +98,20 @@ NETWORKS = {
 def test_the_full_matrix_and_the_diagonal(name):
     network, x = NETWORKS[name]()
     y = np.arange(5) % 3
-    full = fisher_model(network, structure="full", estimator="exact")
+    full = exact_model(network, structure="full", estimator="exact")
     full.consolidate(x, y, batch_size=3)
     expected = gauss_newton(network, x)
     assert_penalty_is(full, expected)
 
     before = flat(network.get_weights())
-    kronecker = fisher_model(network, structure="kronecker", estimator="exact")
+    kronecker = exact_model(network, structure="kronecker", estimator="exact")
     kronecker.consolidate(x, y)
     assert_diagonal_is(kronecker, np.diag(expected))
     np.testing.assert_array_equal(flat(network.get_weights()), before)
 
 
 def test_weights_without_a_trusted_tap_get_the_diagonal_penalty():
-    model = fisher_model(Tied(), structure="kronecker")
+    model = exact_model(Tied(), structure="kronecker")
     model.consolidate(VECTORS, np.arange(5) % 3)
     kernel = model.network.encode.kernel
     kernel.assign(kernel + 1)
@@ -120,7 +120,7 @@ def test_weights_without_a_trusted_tap_get_the_diagonal_penalty():
 
 def test_tied_weights_are_found_under_a_strategy(mirrored):
     with mirrored.scope():
-        model = fisher_model(Tied(), structure="diagonal", estimator="exact")
+        model = exact_model(Tied(), structure="diagonal", estimator="exact")
         model.consolidate(VECTORS, np.arange(5) % 3)
     alone = Tied()
     alone(VECTORS)
@@ -143,7 +143,7 @@ def test_adaptive_statistics_are_constants_of_the_whole_batch():
         jacobian = np.array([gradient(tape, logit, network) for logit in row])
         expected += jacobian.T @ softmax_curvature(flat(row)) @ jacobian / len(x)
 
-    model = fisher_model(network)
+    model = exact_model(network)
     model.consolidate(x, np.arange(5) % 3)
     assert_penalty_is(model, expected)
     # Had the gradient passed through the mean, it would cancel a shift of all rows.

@@ -10,7 +10,7 @@ from keras.src.backend.tensorflow import rnn
 import keras_shift as ks
 from keras_shift.fisher.plan import make_plan
 from keras_shift.fisher.trace import summed_trace
-from reference import fisher_model, flat, gauss_newton, mlp, table
+from reference import exact_model, flat, gauss_newton, mlp, table
 
 X, Y = table(5)
 
@@ -33,7 +33,7 @@ def numpy_trace(theta):
 
 
 def step(trace_strength, copies=1, **settings):
-    model = fisher_model(
+    model = exact_model(
         optimizer=keras.optimizers.SGD(1.0), trace_strength=trace_strength, **settings
     )
     x, y = np.tile(X, (copies, 1)), np.tile(Y, copies)
@@ -56,7 +56,7 @@ def test_one_step_follows_the_closed_form(estimator, copies, atol):
 def test_weights_without_a_tap_are_estimated_without_bias():
     network = keras.Sequential([keras.Input((2, 2)), layers.SimpleRNN(2), layers.Dense(3)])
     x = X.reshape(5, 2, 2)
-    model = fisher_model(network, optimizer=keras.optimizers.SGD(0.0), trace_strength=1.0)
+    model = exact_model(network, optimizer=keras.optimizers.SGD(0.0), trace_strength=1.0)
     logs = model.fit(np.tile(x, (600, 1, 1)), np.tile(Y, 600), 5, shuffle=False, verbose=0).history
     assert logs["penalty"][0] == pytest.approx(np.trace(gauss_newton(network, x)), rel=0.05)
 
@@ -82,7 +82,7 @@ def test_tokens_and_attention_are_exact_and_have_the_traces_gradient():
 
 def traced(network, x):
     """A graph of the exact trace of `x` and its gradient, without the rest of a training step."""
-    model, weights = fisher_model(network), network.trainable_weights
+    model, weights = exact_model(network), network.trainable_weights
     model.compute_loss(x, Y, tf.zeros([5, 3]))
     plan = make_plan(network, weights, tf.TensorSpec.from_tensor(tf.constant(x)))
 
@@ -115,7 +115,7 @@ def pooling_model(policy, **compile):
         layers.Dense(3, dtype=policy),
     ]
     network = keras.Sequential([keras.Input((4, 1)), *stack])
-    return fisher_model(network, optimizer="sgd", compile=compile, trace_strength=1.0)
+    return exact_model(network, optimizer="sgd", compile=compile, trace_strength=1.0)
 
 
 def first_penalty(model):

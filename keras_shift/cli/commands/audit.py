@@ -9,7 +9,7 @@ from .. import model_options, options, terminal
 from ..datasets import Source
 from ..errors import InputError, users_input
 from ..handover import model_file
-from ..report.blocks import Paragraph, Section, Table
+from ..report.blocks import Block, Paragraph, Section, Table
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -31,6 +31,6 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     rows = [[name, f"{auc:.2f}"] for name, auc in audit.tests.items()]
     caption = "0.5 is a coin toss, and 1 is certainty. A better test may exist."
-    blocks = [Paragraph(str(audit)), Table(["test", "AUC"], rows, caption)]
+    blocks: list[Block] = [Paragraph(str(audit)), Table(["test", "AUC"], rows, caption)]
     terminal.show([Section(f"{arguments.model} on {learned.name}", blocks)], everything=True)
     return 0

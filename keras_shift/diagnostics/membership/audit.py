@@ -87,7 +87,7 @@ def audit(
     scores = on_one_device(lambda: _scores(model, ArrayData(inputs, labels, None)))
     held = int(scores.get("kept rows", np.zeros(0))[: members.rows].sum())
     if len(scores) > 1:
-        scores["all together"] = sum(map(_normal_scores, scores.values()))
+        scores["all together"] = np.sum(list(map(_normal_scores, scores.values())), axis=0)
     tests = {name: _auc(each, members.rows) for name, each in scores.items()}
     error = np.sqrt((1 / members.rows + 1 / others.rows) / 12)
     chance = min(float(0.5 - error * scipy.special.ndtri(0.05 / len(tests))), 1.0)
@@ -131,7 +131,7 @@ def _fit(model: FisherModel, x: Any, y: Any) -> np.ndarray:
     if y is not None:
         losses = [np.asarray(term.values, float) for term in loss_terms(model, y, outputs, None)]
         if all(loss.ndim for loss in losses):
-            return -sum(loss.reshape(count, -1).mean(1) for loss in losses)
+            return -np.sum([loss.reshape(count, -1).mean(1) for loss in losses], axis=0)
     output = np.asarray(keras.tree.flatten(outputs)[0], float).reshape(count, -1)
     if output.shape[1] > 1:
         return np.diff(np.sort(output, axis=1)[:, -2:])[:, 0]

@@ -1,13 +1,15 @@
 """Tests on the Fisher. A sum over few rows' gradients spans those gradients, and no others."""
 
+from collections.abc import Sequence
+
 import keras
 import numpy as np
 import scipy.linalg
 import tensorflow as tf
 
 from ...aliases import Tree
-from ...compat import internals
-from ...compat.specs import map_arrays
+from ...compat import internals, replicas
+from ...compat.specs import as_tensors
 from ...fisher.posterior import Posterior
 from ...fisher.structures import Block, Full, Kronecker
 from ...fisher.weights import Weights
@@ -16,13 +18,13 @@ _RIDGE = 1e-5  # of the mean eigenvalue, and above float32's rounding
 _MOST_BLOCKS = 4
 
 
-def testable(posterior: Posterior) -> list[Block]:
+def testable(posterior: Posterior) -> Sequence[Block]:
     """The blocks that are likeliest to have room to spare: the widest, with products in them."""
     blocks = [b for b in posterior.blocks if isinstance(b, Full | Kronecker) and b.diagonal().any()]
     return sorted(blocks, key=lambda block: -len(_matrix(block)))[:_MOST_BLOCKS]
 
 
-def of_blocks(network: keras.Layer, blocks: list[Block], x: Tree) -> np.ndarray:
+def of_blocks(network: keras.Layer, blocks: Sequence[Block], x: Tree) -> np.ndarray:
     """How well each row's gradient lies in the span of the blocks."""
     weights = Weights(network)
     variables = [[weights.variables[key].value for key in block.shapes] for block in blocks]
@@ -35,7 +37,7 @@ def of_blocks(network: keras.Layer, blocks: list[Block], x: Tree) -> np.ndarray:
         return list(map(_vector, blocks, tape.gradient(margin, variables, None, "zero")))
 
     rows = range(len(keras.tree.flatten(x)[0]))
-    found = [vectors(map_arrays(lambda leaf, i=i: tf.constant(leaf[i : i + 1]), x)) for i in rows]
+    found = [vectors(as_tensors(replicas.cut(x, i, i + 1))) for i in rows]
     parts = zip(blocks, zip(*found, strict=True), strict=True)
     return np.sum([-np.log(_leverages(_matrix(b), np.array(each))) for b, each in parts], 0)
 

@@ -1,5 +1,7 @@
 """Tests on what is kept for rehearsal."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ...rehearsal import KeptRows, Moments
@@ -18,6 +20,7 @@ def of_kept_rows(store: KeptRows, x: np.ndarray) -> np.ndarray:
 
 def of_moments(store: Moments, x: np.ndarray, y: np.ndarray | None) -> dict[str, np.ndarray]:
     """Each candidate is tested against the component that is nearest to it."""
+    tests: dict[str, Callable[..., np.ndarray]]
     tests = {"means": _means, "means and spreads": _spreads, "correlations": _correlations}
     scores = {name: np.zeros(len(x)) for name in tests}
     nearest = _nearest(store, x, y)
