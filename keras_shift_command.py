@@ -9,7 +9,9 @@ import sys
 
 
 def main() -> int:
-    os.environ["_KERAS_SHIFT_COMMAND"] = "1"  # the processes that do its runs inherit this
+    # The processes that do its runs inherit both. Without the second, they would start by
+    # importing any `pickle.py` or `signal.py` that lies in the user's folder.
+    os.environ.update(_KERAS_SHIFT_COMMAND="1", PYTHONSAFEPATH="1")
     from keras_shift.cli.main import main
 
     return main()

@@ -20,6 +20,7 @@ class Outcome(NamedTuple):
 def command(capsys, tmp_path, monkeypatch):
     """Run `keras-shift ...` in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("keras_shift.cli.commands.compare.cores", lambda: 1)
 
     def run(*arguments):
         return Outcome(cli.main(list(map(str, arguments))), *capsys.readouterr())

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -50,6 +51,12 @@ def test_it_registers_the_saved_classes_and_changes_nothing_else():
     assert after == before
     names = {name.partition(">")[2] for name in registered}
     assert names >= {"AdaptiveNormalization", "DIWModel", "DistributedModel", "FisherModel"}
+
+
+def test_it_is_enough_for_loading_a_model_even_before_keras_is_imported():
+    stored = Path(__file__).parent / "stored" / "format-2" / "diagonal.keras"
+    done = python(f"import keras_shift, keras; print(keras.saving.load_model({str(stored)!r}))")
+    assert done.stdout.startswith("<FisherModel"), done.stderr
 
 
 @pytest.mark.parametrize("backend", ["jax", "numpy"])

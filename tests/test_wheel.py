@@ -68,7 +68,9 @@ def test_the_installed_command_compares_with_tensorflow_datasets_broken(installe
     where = "import importlib.util as u; print(u.find_spec('keras_shift').origin)"
     assert python("-c", where, **options).startswith(str(installed))
 
+    (tmp_path / "pickle.py").write_text("raise RuntimeError('a file among the data')")
     arguments = "compare haberman --seeds 1 --epochs 2 --methods sequential --out here"
+    arguments += " --processes 2"
     assert "sequential" in python(installed / "bin" / "keras-shift", *arguments.split(), **options)
     assert "haberman" in (tmp_path / "here" / "report.html").read_text(encoding="utf-8")
 

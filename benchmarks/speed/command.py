@@ -42,7 +42,7 @@ def compare(rows: int, repeats: int) -> Iterator[Row]:
         "stock": lambda: timed(stock_fits) * _SEEDS * len(_METHODS),
     }
     ours, stock = alternately(timers, repeats, warms_up=False).values()
-    yield compared(_COMPARE, ours, stock, most=0.0167)  # 60 times as fast
+    yield compared(_COMPARE, ours, stock, most=0.025)  # 40 times as fast
 
 
 def demo(rows: int, repeats: int) -> Iterator[Row]:

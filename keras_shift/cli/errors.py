@@ -8,10 +8,6 @@ class InputError(Exception):
     """A bad argument or file. The message names the cause and the remedy."""
 
 
-class NeedsNewProcessError(Exception):
-    """This process holds too much compiled code. The same command, started anew, goes on."""
-
-
 @contextlib.contextmanager
 def users_input(subject: str = "") -> Iterator[None]:
     """Blame the input for what the library refuses in this block."""

@@ -15,7 +15,7 @@ from .compare.settings import Scaling
 
 DEMO = "wdbc"
 SEEDS, MOST_PROCESSES = 5, 8
-FORKED = "small tables and dense networks on one CPU under Linux"
+FOR_PROCESSES = "small tables and dense networks on one CPU"
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
@@ -83,7 +83,7 @@ def compare(parser: argparse.ArgumentParser) -> None:
     )
     options.add_hardware(parser).add_argument(
         "--processes",
-        help=f"the most runs at once, for {FORKED} "
+        help=f"the most runs at once, for {FOR_PROCESSES} "
         f"(default: one for each core, up to {MOST_PROCESSES})",
         **whole,
     )

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from .errors import InputError
 
 STRATEGIES = ("auto", "single", "mirrored", "multi-worker")
@@ -34,8 +36,6 @@ class Hardware:
             name = "multi-worker" if _cluster() else "mirrored" if len(gpus) > 1 else "single"
         if name == "multi-worker":
             return cls._of_cluster()
-        if name == "single" and not gpus:  # listing devices starts TensorFlow, which bars a fork
-            return cls(name, tf.distribute.get_strategy(), ("/device:CPU:0",))
         found = tf.config.list_logical_devices("GPU" if gpus else "CPU")
         devices = tuple(device.name for device in found)
         if name == "mirrored":
@@ -106,6 +106,14 @@ def precision(policy: str) -> Iterator[None]:
         yield
     finally:
         keras.config.set_dtype_policy(before)
+
+
+def keep_to_one_core() -> None:
+    """Idle threads would spin on other processes' cores. Call it before any TensorFlow op."""
+    import tensorflow as tf
+
+    tf.config.threading.set_inter_op_parallelism_threads(1)
+    threadpool_limits(1)
 
 
 def _cluster() -> dict[str, Any]:

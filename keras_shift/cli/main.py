@@ -6,8 +6,6 @@ Parsing imports nothing heavy, so `--help` and a mistyped flag never wait for Te
 import argparse
 import importlib
 import inspect
-import os
-import subprocess
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -15,7 +13,7 @@ from typing import NoReturn
 import keras_shift as ks
 
 from . import startup, terminal
-from .errors import InputError, NeedsNewProcessError
+from .errors import InputError
 from .flags import COMMANDS
 from .text import printable
 
@@ -36,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except BrokenPipeError:  # the reader has all that it wants
         return 0
-    except OSError as error:  # a full disk, say: the input's own were turned into InputError
+    except OSError as error:  # a full disk or a dead process: the input's own became InputError
         terminal.note(f"keras-shift: error: {error}")
         return 1
     except KeyboardInterrupt:
@@ -45,13 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         else:
             terminal.note("Stopped. No file was changed.")
         return 130
-    except NeedsNewProcessError:
-        terminal.note("Going on in a new process, to free the code that XLA has compiled.")
     finally:
         terminal.write("", sys.stdout)
-    if argv is None:  # the process is the command's own
-        os.execv(sys.executable, sys.orig_argv)
-    return subprocess.call([sys.executable, "-m", "keras_shift_command", *argv])
 
 
 class _Parser(argparse.ArgumentParser):

@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from . import terminal
-from .execution import Job, execute
+from .execution import Job
 from .folder import Folder
 from .hardware import Hardware
 from .kinds import reporters
 from .records import Record
 from .report import build
+from .scheduling import execute
 
 
 def show_report(records: list[Record], page: Path) -> None:

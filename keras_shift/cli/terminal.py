@@ -9,7 +9,7 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, TextIO, TypeVar
 
 import rich.box
@@ -59,7 +59,9 @@ def plain_warnings() -> Iterator[None]:
         yield
 
 
-def progress(items: Sequence[Item], label: Callable[[Item], str], *, show: bool) -> Iterator[Item]:
+def progress(
+    items: Sequence[Item], label: Callable[[Item], str], *, show: bool
+) -> Generator[Item, None, None]:
     """Yield the items behind a bar, or, in a log, with a line every few seconds."""
     console = Console(stderr=True)
     if not (show and items):

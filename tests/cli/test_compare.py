@@ -2,7 +2,6 @@ import dataclasses
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -95,47 +94,9 @@ def test_a_stopped_comparison_ends_as_an_unbroken_one(compare, monkeypatch, no_f
     assert records.read_bytes() == finished
 
 
-DOOMED = """
-import os, signal, sys
-from keras_shift.cli import main as cli
-from keras_shift.cli import execution
-
-attempt = execution._attempt
-
-
-def attempt_or_die(job, *others):
-    print(job.run, flush=True)
-    if str(job.run) == "copy, sequential, seed 1":
-        os.kill(os.getpid(), signal.SIGKILL)
-    return attempt(job, *others)
-
-
-execution._attempt, execution._MOST_MAPPINGS = attempt_or_die, 0
-sys.exit(cli.main())
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="the limit on mappings is Linux's")
-@pytest.mark.slow
-def test_a_new_process_and_a_kill_change_no_result(command, sites, no_figures):
-    shutil.copy(sites, "copy.csv")
-    Path("doomed.py").write_text(DOOMED)
-    words = ["compare", sites, "copy.csv", *FLAGS.split(), "--processes", "1"]
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
-    killed = subprocess.run(
-        [sys.executable, "doomed.py", *words], env=environment, capture_output=True, text=True
-    )
-    assert killed.returncode == -signal.SIGKILL
-    assert killed.stderr.count("in a new process") == 1
-    assert len(killed.stdout.splitlines()) == len(set(killed.stdout.splitlines())) == 9
-    assert "already holds 8 of 14 runs" in command(*words).err
-    command(*words, "--out", "unbroken")
-    assert Path("out/results.csv").read_text() == Path("unbroken/results.csv").read_text()
-
-
 def test_processes_that_cannot_be_had_are_noted(compare, no_figures):
-    assert "One process does the runs" in compare("--processes 2").err
-    assert "One process" not in compare().err
+    assert "One process does the runs" in compare("--seeds 1 --strategy mirrored --processes 2").err
+    assert "One process" not in compare("--seeds 1 --strategy mirrored").err
 
 
 def test_collapsed_weights_give_one_warning(compare, sites, no_figures):

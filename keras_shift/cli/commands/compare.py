@@ -1,8 +1,6 @@
 """`compare`: plan each method's runs, do them, and say which method to use."""
 
 import argparse
-import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,14 +8,13 @@ from typing import Any
 from .. import options, terminal
 from ..compare import references, runs, shift
 from ..compare.methods import DEFAULT_METHODS
-from ..compare.network_names import hidden_widths
 from ..compare.outcomes import Comparison
 from ..compare.settings import MOST_FRAGMENTS, Settings
 from ..compare.summary import summary
 from ..datasets import Source
 from ..errors import users_input
 from ..execution import Job
-from ..flags import DEMO, FORKED, MOST_PROCESSES, SEEDS
+from ..flags import DEMO, FOR_PROCESSES, MOST_PROCESSES, SEEDS
 from ..folder import Folder
 from ..hardware import Hardware, cores
 from ..records import Record
@@ -29,7 +26,6 @@ _FORMAT = ("delimiter", "decimal", "encoding", "header", "sheet")  # a coding ho
 
 
 def run(arguments: argparse.Namespace) -> int:
-    can_fork = sys.platform == "linux" and "_KERAS_SHIFT_COMMAND" in os.environ
     names = arguments.data or [DEMO]
     sources = [options.load(name, arguments) for name in names]
 
@@ -37,6 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
     keys = ("network", "epochs", "batch_size", "learning_rate", "scaling", "metric")
     chosen = {key: getattr(arguments, key) for key in keys}
     jobs: list[Job] = []
+    can_share = hardware.is_one_cpu
     for name, source in zip(names, sources, strict=True):
         with users_input():
             settings = options.settings(
@@ -49,10 +46,10 @@ def run(arguments: argparse.Namespace) -> int:
         jobs += map(runs.grouped_by_method, trained)
         jobs += references.jobs(source, settings, seeds, _origin(name, arguments, settings))
         jobs.append(shift.job(source, settings))
-        can_fork &= hardware.is_one_cpu and _is_small(source, settings)
-    processes = (arguments.processes or min(cores(), MOST_PROCESSES)) if can_fork else 1
+        can_share &= _is_small(source, settings)
+    processes = (arguments.processes or min(cores(), MOST_PROCESSES)) if can_share else 1
     if processes < (arguments.processes or 1):
-        terminal.note(f"One process does the runs: --processes is only for {FORKED}.")
+        terminal.note(f"One process does the runs: --processes is only for {FOR_PROCESSES}.")
     show = _show_json if arguments.json else show_report
     status = run_and_report(jobs, Folder(arguments.out), hardware, show=show, processes=processes)
     if hardware.is_chief and not (arguments.data or arguments.json):
@@ -62,8 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _is_small(source: Source, settings: Settings) -> bool:
     """Whether a run keeps only one core busy, and each process can afford a copy of the rows."""
-    x, is_dense = source.dataset.x, hidden_widths(settings.network) is not None
-    return is_dense and x.ndim == 2 and x.nbytes <= _SMALL_TABLE_BYTES
+    return settings.is_dense_on(source) and source.dataset.x.nbytes <= _SMALL_TABLE_BYTES
 
 
 def _methods_and_seeds(arguments: argparse.Namespace, fragments: int) -> tuple[Sequence[str], int]:
@@ -101,7 +97,6 @@ def _origin(name: str, arguments: argparse.Namespace, settings: Settings) -> dic
 
 
 def _show_json(records: list[Record], page: Path) -> None:
-
     runs = [each for each in records if each.run.kind == "fragments" and each.status == "ok"]
     found = [summary(each) | {"report": str(page)} for each in Comparison.all_in(runs)]
     terminal.show_json(found)

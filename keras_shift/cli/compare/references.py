@@ -38,7 +38,11 @@ def jobs(source: Source, settings: Settings, seeds: int, origin: dict[str, Any])
     for seed in range(seeds):
         for name in names:
             run = Run("fragments", dataset.name, source.checksum, settings.stored(), name, {}, seed)
-            yield Job(run, functools.partial(_perform, run, source, settings, origin))
+            yield Job(
+                run,
+                functools.partial(_perform, run, source, settings, origin),
+                is_portable=settings.is_dense_on(source),
+            )
 
 
 def _perform(

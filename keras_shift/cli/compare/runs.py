@@ -51,7 +51,11 @@ def jobs(
         for each in settings:
             for variant in variants:
                 run = Run(kind, name, source.checksum, each.stored(), *variant, seed)
-                yield Job(run, functools.partial(_perform, run, source, each))
+                yield Job(
+                    run,
+                    functools.partial(_perform, run, source, each),
+                    is_portable=each.is_dense_on(source),
+                )
 
 
 def grouped_by_method(job: Job) -> Job:

@@ -117,6 +117,10 @@ class Settings:
             if getattr(self, each.name) != each.default
         }
 
+    def is_dense_on(self, source: Source) -> bool:
+        """Whether this is one of our dense networks, and `source` a table."""
+        return source.dataset.x.ndim == 2 and network_names.hidden_widths(self.network) is not None
+
     @property
     def recipe(self) -> Recipe:
         return Recipe(*(getattr(self, name) for name in Recipe._fields))

@@ -13,6 +13,7 @@ import keras_shift as ks
 
 from ..datasets import Source
 from ..execution import Job
+from ..hardware import Hardware
 from ..records import Record, Result, Run
 from ..report.blocks import Block, Figure, Paragraph, Section, Table
 from ..text import p_value, shortened
@@ -35,7 +36,12 @@ _TESTS = {
 def job(source: Source, settings: Settings) -> Job:
     cutting = {"split": settings.split, "fragments": settings.fragments, "rows": settings.rows}
     run = Run("shift", source.dataset.name, source.checksum, cutting, "diagnostics", {}, 0)
-    return Job(run, lambda _: Result(details=measure(source, settings)))
+    perform = functools.partial(_perform, source, settings)
+    return Job(run, perform, is_portable=settings.is_dense_on(source))
+
+
+def _perform(source: Source, settings: Settings, _: Hardware) -> Result:
+    return Result(details=measure(source, settings))
 
 
 def measure(source: Source, settings: Settings) -> dict[str, Any]:
