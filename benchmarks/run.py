@@ -47,7 +47,6 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _listing(planned: Plan, folder: Folder) -> list[Block]:
-
     done = defaultdict(list)
     for job in planned.jobs:
         done[job.run.dataset, job.run.kind, job.run.method].append(folder.holds(job.run))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import keras_shift as ks
 from keras_shift.cli import datasets, terminal
 from keras_shift.cli.datasets import Source
 from keras_shift.cli.errors import InputError, users_input
@@ -41,8 +42,6 @@ class Context:
 
     def dataset(self, name: str, /, **options: Any) -> Source:
         """An image dataset, a KEEL set, or a file that is read with `ks.data.load`'s `options`."""
-        import keras_shift as ks
-
         if name.partition("/")[0] in ks.data.IMAGE_NAMES and not Path(name).suffix:
             return self.images(name)
         try:
@@ -64,8 +63,6 @@ class Context:
         raise MissingDataError("The files are not in the data folder (--data-dir).")
 
     def _read_images(self, name: str, size: int | None) -> Source:
-        import keras_shift as ks
-
         with users_input():
             is_there = ks.data.is_available(name, self.data_dir)  # which also checks the name
             if self.made_up:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+import keras_shift as ks
 from keras_shift.cli.compare.metrics import score
 from keras_shift.cli.errors import users_input
 from keras_shift.cli.execution import Job
@@ -62,8 +63,6 @@ class Sites:
         return pd.concat(self.tables)
 
     def start(self, table: "pd.DataFrame", rehearsal: str | None = "moments") -> "TabularModel":
-        import keras_shift as ks
-
         reading: dict[str, Any] = {"target": self.entry.target, "nominal": self.entry.nominal}
         return ks.TabularModel.start(
             table, classes=_CLASSES, rehearsal=rehearsal, seed=self.seed, **reading
@@ -92,8 +91,6 @@ def _pooled(sites: Sites) -> Predict:
 def _logistic(sites: Sites) -> Predict:
     from sklearn.linear_model import LogisticRegression
 
-    import keras_shift as ks
-
     coding = sites.start(sites.pooled).coding
     rows = ks.data.load(sites.pooled, coding=coding)
     fitted = LogisticRegression().fit(coding.scale(rows.x), rows.y)
@@ -112,8 +109,6 @@ def _sequential(sites: Sites) -> Predict:
 
 
 def _merged(sites: Sites) -> Predict:
-    import keras_shift as ks
-
     return ks.merge(sites.at_once, verbose=0).predict_proba
 
 
@@ -186,8 +181,6 @@ def _table(records: list[Record]) -> Table:
 
 
 def _perform(method: str, sites: Sites, test: "pd.DataFrame", hardware: Hardware) -> Result:
-    import keras_shift as ks
-
     with warnings.catch_warnings(), hardware.strategy.scope():
         warnings.simplefilter("ignore", ks.data.DataWarning)
         probabilities = METHODS[method][1](sites)(test)

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+import keras_shift as ks
+
 if TYPE_CHECKING:
     from keras_shift.data import Dataset
 
@@ -13,8 +15,6 @@ _ROWS, _TEST_ROWS, _CLASSES = 400, 120, 10
 
 def images(name: str, size: int | None = None) -> "Dataset":
     """Noisy copies of one blocky pattern per class, grey or in colour like the real dataset."""
-    import keras_shift as ks
-
     side, channels = (28, 1) if "mnist" in name.lower() else (32, 3)
     side = size or side
     rng = np.random.default_rng(zlib.crc32(name.encode()))

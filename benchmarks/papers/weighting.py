@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import keras_shift as ks
 from keras_shift.cli.execution import Job
 from keras_shift.cli.hardware import Hardware
 from keras_shift.cli.records import Record, Result, Run
@@ -23,8 +24,6 @@ _LEARNERS = ("unweighted", "the clean rows alone", "loss", "hidden")
 
 
 def _weights(method: str, source: np.ndarray, target: np.ndarray) -> np.ndarray:
-    import keras_shift as ks
-
     if method == _EQUAL:
         return np.ones(len(source))
     return getattr(ks.weighting, method)().fit(source, target).weights_
@@ -42,8 +41,6 @@ def _keel(name: str, method: str, seed: int) -> float:
     from scipy.stats import rankdata
     from sklearn.decomposition import PCA
     from sklearn.preprocessing import StandardScaler
-
-    import keras_shift as ks
 
     x = StandardScaler().fit_transform(ks.data.load(name).x)
     chance = 0.15 + 0.7 * rankdata(PCA(1, svd_solver="full").fit_transform(x)[:, 0]) / len(x)
@@ -71,8 +68,6 @@ def _polynomial(degree: int, method: str, seed: int) -> float:
 @functools.cache
 def _model(method: str) -> Any:
     import keras
-
-    import keras_shift as ks
 
     network = ks.networks.mlp(10, 2, hidden=(32,))
     is_weighted = method in ("loss", "hidden")

@@ -1,6 +1,7 @@
 """Measure time and memory, on an idle machine. `benchmarks.results_page` then fills the manual."""
 
 import argparse
+import gc
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -12,14 +13,13 @@ from keras_shift.cli.hardware import Hardware
 from keras_shift.cli.records import Result, Run
 
 from ..speed_table import Row, cells
+from . import adaptation, command, growth, library, reading, remembering, weighting
 
 Group = Callable[[int, int], Iterator[Row]]  # takes the rows of an epoch and the timed rounds
 
 
 def topics() -> dict[str, list[Group]]:
     """The tables, each with the groups of its rows."""
-    from . import adaptation, command, growth, library, reading, remembering, weighting
-
     return {
         "Time": [
             library.penalty,
@@ -48,6 +48,7 @@ def topics() -> dict[str, list[Group]]:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    gc.freeze()  # as the command does: the collector need not search the imported modules
     startup.import_library()
     groups = {each.__name__: (topic, each) for topic, found in topics().items() for each in found}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)

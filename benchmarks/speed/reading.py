@@ -13,6 +13,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from keras_shift.data import load
+
 from ..speed_table import Row
 from .memory import apart, peak_megabytes
 
@@ -62,8 +64,6 @@ def write(kind: str, rows: int, path: Path) -> None:
 
 def read(tiny: Path, path: Path, rows: int) -> tuple[float, float]:
     """The CPU seconds and megabytes that loading `path` takes."""
-    from keras_shift.data import load
-
     load(tiny, "label", "month")
     before, start = peak_megabytes(), time.process_time()
     dataset = load(path, "label", "month")

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+import keras_shift as ks
+
 from .folder import Folder
 from .hardware import Hardware
 from .records import Record, Result, Run, Status
@@ -74,10 +76,8 @@ def _versions() -> dict[str, str]:
     import keras
     import tensorflow
 
-    import keras_shift
-
     return {
-        "keras-shift": keras_shift.__version__,
+        "keras-shift": ks.__version__,
         "tensorflow": tensorflow.__version__,
         "keras": keras.__version__,
         **{name: importlib.metadata.version(name) for name in ("numpy", "scikit-learn")},

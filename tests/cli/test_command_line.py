@@ -33,6 +33,9 @@ assert main(["compare", "--methods", "none"]) == 2
 assert main(["run", "none"]) == 2
 assert "matplotlib" not in sys.modules
 assert main(["report", {str(tmp_path)!r}]) == 0
+assert "benchmarks.papers.hospitals" not in sys.modules
+assert main(["report", "results/hospitals", "--out", {str(tmp_path)!r}]) == 0
+assert "benchmarks.papers.hospitals" in sys.modules
 assert not {{"tensorflow", "keras"}} & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+import keras_shift as ks
 from keras_shift.cli.errors import InputError
 from keras_shift.cli.execution import Job
 from keras_shift.cli.hardware import Hardware
@@ -63,8 +64,6 @@ def jobs(entry: Entry, dataset: str, context: Context) -> Iterator[Job]:
 
 def _measure(entry: Entry, data: "Dataset", seed: int, hardware: Hardware) -> Result:
     import keras
-
-    import keras_shift as ks
 
     from .methods import Methods, Sample
 

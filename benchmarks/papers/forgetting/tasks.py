@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+import keras_shift as ks
 from keras_shift.cli.compare.task import Rows, Task, Training, Transform, joined
 
 if TYPE_CHECKING:
@@ -15,8 +16,6 @@ if TYPE_CHECKING:
 
 
 def gas(dataset: "Dataset", seed: int) -> Task:
-    import keras_shift as ks
-
     return _by_group(dataset, seed, lambda x: ks.data.Scaler(log=True).fit(x).transform)
 
 
@@ -25,15 +24,11 @@ def office(dataset: "Dataset", seed: int) -> Task:
 
 
 def in_ten(split: str, dataset: "Dataset", seed: int) -> Task:
-    import keras_shift as ks
-
     fragments = ks.data.fragment(dataset, split, 10, seed=seed)
     return _of_images(dataset, fragments, [each.transform for each in fragments], seed)
 
 
 def classes(dataset: "Dataset", seed: int) -> Task:
-    import keras_shift as ks
-
     pairs = dataclasses.replace(dataset, groups=np.asarray(dataset.y) // 2)
     parts = [fragment.split(test=0, seed=seed) for fragment in ks.data.fragment(pairs)]
     x, y = np.asarray(dataset.x_test), np.asarray(dataset.y_test)
@@ -60,16 +55,12 @@ def cifar(dataset: "Dataset", seed: int) -> Task:
 
 
 def _by_group(dataset: "Dataset", seed: int, scaling: Callable[[np.ndarray], Transform]) -> Task:
-    import keras_shift as ks
-
     parts = [fragment.split(seed=seed) for fragment in ks.data.fragment(dataset)]
     scale = scaling(parts[0][0].x)
     return _task(dataset, *([(scale(x), y) for x, y in role] for role in zip(*parts, strict=True)))
 
 
 def _changed(dataset: "Dataset", seed: int, changes: Sequence[Transform]) -> Task:
-    import keras_shift as ks
-
     fragments = ks.data.fragment(dataset, "random", len(changes), seed=seed)
     return _of_images(dataset, fragments, changes, seed, changes)
 

@@ -24,6 +24,7 @@ from .. import printed
 from ..context import Context
 from . import entry as base
 from . import sweep
+from .figures import parts_of_the_gain
 from .series import Series, series_in
 
 __all__ = ["Entry", "columns", "jobs", "sections"]
@@ -118,7 +119,7 @@ def _gain_blocks(series: Series) -> Iterator[Block]:
         yield Figure(
             "gain",
             "The paper's gain, and ours in its two parts. Bars are one standard error over seeds.",
-            functools.partial(_draw, points),
+            functools.partial(parts_of_the_gain, points, {a: f"{a} − {b}" for a, b in _STEPS}),
         )
 
 
@@ -138,12 +139,6 @@ def _distance_from_print(series: Series) -> Iterator[Paragraph]:
             )
     if sentences:
         yield Paragraph(" ".join(sentences))
-
-
-def _draw(points: dict[str, Any]) -> Any:
-    from .figures import parts_of_the_gain
-
-    return parts_of_the_gain(points, {a: f"{a} − {b}" for a, b in _STEPS})
 
 
 def _printed_cells(comparison: Comparison) -> list[str]:

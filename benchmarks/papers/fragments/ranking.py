@@ -4,7 +4,6 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -18,6 +17,7 @@ from keras_shift.cli.statistics import LEVEL, Estimate, holm
 from keras_shift.cli.text import counted, listed, p_value
 
 from .entry import Entry, jobs
+from .figures import differences_by_dataset
 
 __all__ = ["Entry", "columns", "jobs", "sections"]
 
@@ -46,7 +46,7 @@ def sections(records: Sequence[Record]) -> list[Section]:
             f"Each dot is a dataset's mean difference from {CONTROL}. The diamond is their mean, "
             "with one standard error over datasets."
         )
-        figure = Figure("differences", caption, functools.partial(_draw, gains))
+        figure = Figure("differences", caption, functools.partial(differences_by_dataset, gains))
         found.append(Section("Differences by dataset", [figure]))
     return found
 
@@ -129,9 +129,3 @@ def _leans_up(gains: Sequence[float]) -> bool:
     """The side that the signed-rank test found, which one large outlier does not decide."""
     moved = [gain for gain in gains if gain]
     return bool(np.sign(moved) @ stats.rankdata(np.abs(moved)) > 0)
-
-
-def _draw(gains: dict[str, dict[str, list[float]]]) -> Any:
-    from .figures import differences_by_dataset
-
-    return differences_by_dataset(gains)

@@ -3,7 +3,6 @@
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from keras_shift.cli.records import Record
 from keras_shift.cli.report.blocks import Block, Figure, Section, Table
 from keras_shift.cli.statistics import Estimate
 
+from .figures import sweep_of_lambda
 from .series import series_in
 
 _TRACE = "c3-trace"
@@ -100,7 +100,7 @@ def _sweep_blocks(swept: dict[str, Comparison]) -> Iterator[Block]:
         "sweep",
         f"The difference from {CONTROL} as λ grows. The paper's range is shaded. Bars are one "
         "standard error over seeds.",
-        functools.partial(_draw, sweeps),
+        functools.partial(sweep_of_lambda, sweeps),
     )
 
 
@@ -142,9 +142,3 @@ def _choice_blocks(swept: dict[str, Comparison]) -> Iterator[Block]:
             "the paper's λ, and at the λ of the sweep that does best on each seed's validation "
             "rows. ± is one standard error over seeds.",
         )
-
-
-def _draw(sweeps: dict[str, dict[str, dict[float, Estimate]]]) -> Any:
-    from .figures import sweep_of_lambda
-
-    return sweep_of_lambda(sweeps)

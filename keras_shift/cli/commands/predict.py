@@ -43,7 +43,6 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _answers(model: TabularModel, arguments: argparse.Namespace) -> Iterator[predictions.Answers]:
-
     # Nothing else tells which picture a row belongs to.
     keep = ["file"] * Path(arguments.data).is_dir() + arguments.keep
     reading = options.reading(arguments)

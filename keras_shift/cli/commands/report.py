@@ -10,7 +10,6 @@ from ..session import show_report
 
 
 def run(arguments: argparse.Namespace) -> int:
-
     found = []
     for path in arguments.folders:
         path = path.parent if path.name == RECORDS else path

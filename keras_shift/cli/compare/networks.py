@@ -28,7 +28,6 @@ def build(network: str, shape: Shape, outputs: int, normalization: Any = None) -
     A file's network keeps its weights. `normalization` is for our own networks alone.
     Raises `ValueError` for a network that cannot be had, or does not fit the data.
     """
-
     if is_users(network):
         return _fitted(_users(network, shape, outputs), network, shape, outputs)
     options = {"normalization": normalization} if normalization else {}
@@ -43,7 +42,6 @@ def build(network: str, shape: Shape, outputs: int, normalization: Any = None) -
 
 def _convnet(shape: Shape, outputs: int, normalization: Any) -> keras.Model:
     """Two convolutions of stride 2: the quickest network with normalization layers."""
-
     normalizer = parts.normalizer(normalization or "batch")
     x = inputs = parts.image_input(shape, any_size=False)
     for filters in (16, 32):
@@ -53,7 +51,6 @@ def _convnet(shape: Shape, outputs: int, normalization: Any) -> keras.Model:
 
 
 def _users(network: str, shape: Shape, outputs: int) -> keras.Model:
-
     source: Any = users_file(network) if is_file(network) else users_function(network)
     try:
         if is_file(network):
@@ -74,7 +71,6 @@ def _users(network: str, shape: Shape, outputs: int) -> keras.Model:
 
 def _fitted(model: keras.Model, name: str, shape: Shape, outputs: int) -> keras.Model:
     """The user's network, built, and without a last softmax or sigmoid: the loss applies it."""
-
     probe = np.random.default_rng(0).normal(size=(8, *shape)).astype(np.float32)
     try:
         found = keras.tree.map_structure(lambda each: tuple(each.shape[1:]), model(probe))

@@ -9,6 +9,7 @@ import numpy as np
 from ..records import Record
 from ..report.blocks import Block, Figure, Paragraph, Section, Table
 from ..text import counted
+from . import figures
 from .advice import Advice
 from .gains import Gain
 from .methods import CEILING, CONTROL, METHODS
@@ -63,7 +64,7 @@ def _recommendation(advice: Advice) -> Iterator[Block]:
             "gains",
             f"Each method's gain over {CONTROL}, with its 95% interval. The grey rows pool the "
             "data, and show what there is to gain.",
-            functools.partial(_draw, "gains", advice),
+            functools.partial(figures.gains, advice),
         )
     yield from advice.details()
 
@@ -77,22 +78,16 @@ def _blocks(advice: Advice) -> Iterator[Block]:
         "scores",
         f"The {label} on the test rows of all fragments, after training on each. Bars are one "
         "standard error over seeds, and dashed lines are methods that take no turns.",
-        functools.partial(_draw, "scores", comparison),
+        functools.partial(figures.scores, comparison),
     )
     if np.size(comparison.details["matrix"]):
         yield Figure(
             "heat-maps",
             f"The {label} on each fragment's test rows (columns) after training "
             "on each fragment (rows), as a mean over seeds. Forgetting shows below the diagonal.",
-            functools.partial(_draw, "heat_maps", comparison),
+            functools.partial(figures.heat_maps, comparison),
         )
     yield _fragments(comparison)
-
-
-def _draw(name: str, subject: Comparison | Advice) -> Any:
-    from . import figures  # Matplotlib is slow to import, and the terminal does without it
-
-    return getattr(figures, name)(subject)
 
 
 def _setup(comparison: Comparison) -> str:

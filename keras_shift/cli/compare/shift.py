@@ -5,9 +5,11 @@ No method sees these figures, so they are taken on all rows.
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import matplotlib.figure
 import numpy as np
+from matplotlib.colors import PowerNorm
 
 import keras_shift as ks
 
@@ -15,13 +17,11 @@ from ..datasets import Source
 from ..execution import Job
 from ..hardware import Hardware
 from ..records import Record, Result, Run
+from ..report import plotting
 from ..report.blocks import Block, Figure, Paragraph, Section, Table
 from ..text import p_value, shortened
 from .settings import MOST_FRAGMENTS, Settings
 from .task import selection
-
-if TYPE_CHECKING:
-    import matplotlib.figure
 
 _MOVED_FEATURES = 5
 _WIDEST_TABLE, _LONGEST_TABLE = 12, 30
@@ -140,11 +140,7 @@ def blocks(details: dict[str, Any]) -> list[Block]:
     ]
 
 
-def heat_map(details: dict[str, Any]) -> "matplotlib.figure.Figure":
-    from matplotlib.colors import PowerNorm
-
-    from ..report import plotting
-
+def heat_map(details: dict[str, Any]) -> matplotlib.figure.Figure:
     kl = np.array(details["kl"], float)
     figure = plotting.new_figure(5.6, 4.0)
     axes = figure.add_subplot(xlabel="to fragment", ylabel="from fragment")

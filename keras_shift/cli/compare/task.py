@@ -90,7 +90,6 @@ def selection(
 
 
 def _corrupted(images: np.ndarray, severity: int) -> np.ndarray:
-
     corrupted, count = images.copy(), len(ks.data.CORRUPTIONS)
     for turn, name in enumerate(list(ks.data.CORRUPTIONS)[: len(images)]):
         corrupted[turn::count] = ks.data.corrupt(images[turn::count], name, severity)
@@ -189,7 +188,6 @@ def _as_read(x: np.ndarray) -> np.ndarray:
 
 
 def _input_scaling(x: np.ndarray, is_image: bool) -> Transform:
-
     if is_image:
         mean = x.mean(axis=(0, 1, 2), dtype=float).astype(np.float32)
         deviation = np.float32(x.std(dtype=float) or 1)
