@@ -22,7 +22,7 @@ import scipy.special
 
 FEWEST_ROWS = 10
 _FENCE = 4.0  # robust standard deviations
-_MOST_LEVERAGE = 0.5  # the share of a row that the directions may hold because of the row itself
+_LEVERAGES = 0.6, 0.8  # the share of a row in the directions that is its own doing: usual, most
 _ROWS_PER_DIRECTION = 4
 _COUNT_STEP = FEWEST_ROWS // 2  # so that rounding takes no count below `FEWEST_ROWS`
 
@@ -96,18 +96,19 @@ def shared_directions(
     """At most `rank` of the `leading` directions of the centred rows `spread`.
 
     A row that is unlike all others would get a direction to itself, which is a copy of it. Such
-    rows are passed over, and the directions end before any other row stands out.
+    rows count for less, and the directions end before any row still stands out.
     """
-    for rounds_left in (2, 1, 0):
-        directions = leading(spread, most_directions(len(spread), rank))
+    rank, usual, most = most_directions(len(spread), rank), *_LEVERAGES
+    for rounds_left in reversed(range(4)):
+        directions = leading(spread, rank)
         squares = np.square(spread @ directions.T, dtype=float)
         leverages = np.cumsum(squares / np.maximum(squares.sum(0), 1e-30), axis=1)
-        stands_out = leverages > _MOST_LEVERAGE
+        stands_out = (leverages > most).any(0)
         if not (rounds_left and stands_out.any()):
             break
-        passed_over = min(stands_out.any(1).sum(), len(spread) // 4)
-        spread = spread[np.argsort(leverages[:, -1])[:-passed_over]]
-    return directions[~stands_out.any(0)]
+        own = leverages[:, -1:].clip(usual, 1)
+        spread = spread * np.sqrt((1 - own) / own * usual / (1 - usual), dtype=spread.dtype)
+    return directions[~stands_out]
 
 
 def beyond_chance(loadings: np.ndarray, rows: float, dimensions: int) -> np.ndarray:

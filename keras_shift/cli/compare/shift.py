@@ -5,22 +5,23 @@ No method sees these figures, so they are taken on all rows.
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import matplotlib.figure
 import numpy as np
+from matplotlib.colors import PowerNorm
 
 import keras_shift as ks
 
 from ..datasets import Source
 from ..execution import Job
+from ..hardware import Hardware
 from ..records import Record, Result, Run
+from ..report import plotting
 from ..report.blocks import Block, Figure, Paragraph, Section, Table
 from ..text import p_value, shortened
 from .settings import MOST_FRAGMENTS, Settings
 from .task import selection
-
-if TYPE_CHECKING:
-    import matplotlib.figure
 
 _MOVED_FEATURES = 5
 _WIDEST_TABLE, _LONGEST_TABLE = 12, 30
@@ -35,7 +36,12 @@ _TESTS = {
 def job(source: Source, settings: Settings) -> Job:
     cutting = {"split": settings.split, "fragments": settings.fragments, "rows": settings.rows}
     run = Run("shift", source.dataset.name, source.checksum, cutting, "diagnostics", {}, 0)
-    return Job(run, lambda _: Result(details=measure(source, settings)))
+    perform = functools.partial(_perform, source, settings)
+    return Job(run, perform, is_portable=settings.is_dense_on(source))
+
+
+def _perform(source: Source, settings: Settings, _: Hardware) -> Result:
+    return Result(details=measure(source, settings))
 
 
 def measure(source: Source, settings: Settings) -> dict[str, Any]:
@@ -134,11 +140,7 @@ def blocks(details: dict[str, Any]) -> list[Block]:
     ]
 
 
-def heat_map(details: dict[str, Any]) -> "matplotlib.figure.Figure":
-    from matplotlib.colors import PowerNorm
-
-    from ..report import plotting
-
+def heat_map(details: dict[str, Any]) -> matplotlib.figure.Figure:
     kl = np.array(details["kl"], float)
     figure = plotting.new_figure(5.6, 4.0)
     axes = figure.add_subplot(xlabel="to fragment", ylabel="from fragment")
