@@ -24,6 +24,7 @@ FEWEST_ROWS = 10
 _FENCE = 4.0  # robust standard deviations
 _LEVERAGES = 0.6, 0.8  # the share of a row in the directions that is its own doing: usual, most
 _ROWS_PER_DIRECTION = 4
+_FEW_COLUMNS = 3
 _COUNT_STEP = FEWEST_ROWS // 2  # so that rounding takes no count below `FEWEST_ROWS`
 
 
@@ -33,16 +34,22 @@ _COUNT_STEP = FEWEST_ROWS // 2  # so that rounding takes no count below `FEWEST_
 def different_rows(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The position of each row's first copy, without repeats, and each row's place among those.
 
-    A record that was exported twice, or oversampled, is still one person's. In a table of a few
-    coarse columns, different people have equal rows by chance, and all of them count.
+    A record that was exported twice, or oversampled, is still one person's. But different people
+    have equal rows too, if the columns are few and coarse or the rows are blank. Those all count.
     """
+    x, everyone = np.nan_to_num(x.reshape(len(x), -1)), np.arange(len(x))
     places: dict[int, int] = {}
-    place = np.array([places.setdefault(hash(row.tobytes()), len(places)) for row in x], int)
-    if len(places) < len(x):
-        values = 1 + np.count_nonzero(np.diff(np.sort(x, axis=0), axis=0), axis=0)
-        if np.log(values).sum() > 2 * np.log(len(x)):  # the birthday bound
-            return np.unique(place, return_index=True)[1], place
-    return np.arange(len(x)), np.arange(len(x))
+    first = np.array([places.setdefault(hash(row.tobytes()), i) for i, row in enumerate(x)], int)
+    if len(places) == len(x):
+        return everyone, everyone
+    if len(places) == 1:
+        are_copies = x.shape[1] > _FEW_COLUMNS
+    else:  # the birthday bound, from how often two rows agree in each column
+        pairs = np.random.default_rng(0).integers(len(x), size=(2, 256))
+        agreement = np.maximum((x[pairs[0]] == x[pairs[1]]).mean(0), 1 / 256)
+        are_copies = -np.log(agreement).sum() > 2 * np.log(len(x))
+        first = np.where(((x == 0) | (x == x.min(0))).all(1), everyone, first)
+    return np.unique(first if are_copies else everyone, return_inverse=True)
 
 
 def shares(weights: np.ndarray) -> np.ndarray:

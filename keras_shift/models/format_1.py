@@ -111,9 +111,7 @@ class FisherReader:
     def _posterior(
         self, anchor: State, counts: np.ndarray, sums: Iterator[np.ndarray]
     ) -> Posterior:
-        posterior = Posterior(
-            anchor, (), *map(float, counts[[0, 1, 2, 0]])
-        )  # all real rows
+        posterior = Posterior(anchor, (), *map(float, counts[[0, 1, 2, 0]]))  # all real rows
         if self._structure == "full":
             size = sum(map(math.prod, self._shapes.values()))
             whole = Full(self._shapes, {"matrix": _next(sums, (size, size))})

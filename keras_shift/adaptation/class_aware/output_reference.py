@@ -7,6 +7,8 @@ from typing import Any, Self
 import keras
 import numpy as np
 
+from ... import disclosure
+
 _DIMENSIONS = 16
 _EM_STEPS = 30
 
@@ -58,6 +60,8 @@ class OutputReference:
         dimensions = min(_DIMENSIONS, len(shares) - 1)
         axes = np.linalg.eigh(np.cov(logits.T))[1][:, -dimensions:]
         points = logits @ axes
+        for label in np.flatnonzero(counts >= disclosure.FEWEST_ROWS):
+            points[labels == label] = disclosure.without_rare_values(points[labels == label])
         centres = np.zeros((len(shares), dimensions))
         np.add.at(centres, labels, points / counts[labels, None])
         gaps = points - centres[labels]

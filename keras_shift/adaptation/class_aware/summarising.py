@@ -1,14 +1,18 @@
 """Making a reference from training data, in one pass and in bounded memory."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 
+from ... import disclosure
 from ...arguments import check_count
 from ...compat.strategies import on_one_device
+from ...disclosure import FEWEST_ROWS
 from ...models.fisher_model import FisherModel
+from ...text import listing
 from .. import inventory, samples
 from ..measuring import Measurer
 from .corrector import Corrector, Pass
@@ -36,7 +40,8 @@ def class_statistics(
 
     Call it once, after training, where the training data is. Pass the result as `reference` to
     `calibrate`, `predict_by_group`, `StreamAdapter` or `diagnostics.check_adaptation`. It costs one
-    forward pass, and `model` is left as it is.
+    forward pass, and `model` is left as it is. The reference describes no fewer than 10 rows: a
+    rarer class is left out, and rare or extreme values are hidden.
 
     Args:
         model: A trained classifier with BatchNormalization and one output: logits or probabilities,
@@ -161,20 +166,23 @@ class _Summary:
 
     def reference(self, fingerprint: str) -> ClassStatistics:
         class_rows = np.sum(np.atleast_2d(self._gram), 1)
-        present = np.count_nonzero(class_rows)
-        if not self._labelled or present < 2 or class_rows.sum() < 2 * present:
+        kept, is_rare = self._screened(class_rows) if class_rows.any() else (None, class_rows > 0)
+        present = np.count_nonzero(class_rows * ~is_rare)
+        if kept is None or not self._labelled or present < 2:
             raise ValueError(
-                "A reference needs labelled rows of two classes or more, and several of each. "
-                f"Received: {class_rows.sum():.0f} rows of {present if self._labelled else 0} "
-                "labelled class(es)"
+                f"A reference needs labelled rows of two classes or more, and {FEWEST_ROWS} of "
+                f"each. Received: {class_rows.sum():.0f} rows, with "
+                f"{present if self._labelled else 0} labelled class(es) of that size"
             )
+        if is_rare.any():
+            warnings.warn(
+                f"The reference leaves out class {listing(np.flatnonzero(is_rare))}: its "
+                f"statistics would give away its rows, which are fewer than {FEWEST_ROWS}.",
+                stacklevel=2,
+            )
+        class_rows = class_rows * ~is_rare
         shares = class_rows / class_rows.sum()
-        # A slight pull towards the overall moments settles those of a class that has no rows.
-        pull, overall = 1e-3, self._sums.sum(0) / class_rows.sum()
-        moments = np.linalg.solve(
-            self._gram + pull * np.eye(len(shares)), self._sums + pull * overall
-        )
-        kept = self._thin()
+        moments = self._moments(kept, class_rows)
         edges = np.cumsum(self._widths)[:-1]
         parts = (*np.hsplit(moments, 2), kept.means, kept.variances)
         layers, surprises = zip(
@@ -194,15 +202,51 @@ class _Summary:
         )
         return ClassStatistics(fingerprint, class_rows, class_noise.clip(0.5), layers, outputs)
 
+    def _screened(self, class_rows: np.ndarray) -> tuple[_Rows, np.ndarray]:
+        """The subsample by the rules of `disclosure`, and the classes that are too rare for it."""
+        rows = self._thin()
+        rows = samples.take(
+            rows, disclosure.different_rows(np.hstack([rows.means, rows.variances]))[0]
+        )
+        is_rare = (class_rows > 0) & (np.count_nonzero(rows.shares, 0) < FEWEST_ROWS)
+        rows = samples.take(rows, ~rows.shares[:, is_rare].any(1))
+        main_class = rows.shares.argmax(1)
+        for label in np.unique(main_class):
+            own = main_class == label
+            own = own if own.sum() >= FEWEST_ROWS else np.ones_like(own)
+            for values in (rows.means, rows.variances):
+                values[own] = disclosure.without_rare_values(values[own])
+        return rows, is_rare
+
+    def _moments(self, kept: _Rows, class_rows: np.ndarray) -> np.ndarray:
+        """Each class's means and mean squares, of all rows, as far as the subsample bears them out.
+
+        So a rare or extreme value that the subsample has hidden, or missed, does not show in them.
+        """
+        values = np.hstack([kept.means, kept.variances + kept.means**2])
+        screened = _fitted(kept.shares.T @ kept.shares, kept.shares.T @ values)
+        sampled = np.maximum(kept.shares.sum(0), 1)[:, None]
+        scatter = kept.shares.T @ np.square(values - kept.shares @ screened) / sampled
+        unsampled = np.maximum(1 - sampled / np.maximum(class_rows[:, None], 1), 0)
+        margin = 4 * np.sqrt(scatter / sampled * unsampled)  # standard errors
+        return np.clip(_fitted(self._gram, self._sums), screened - margin, screened + margin)
+
     def _thin(self) -> _Rows:
         """Keep the rows with the lowest keys in each class."""
         rows: _Rows = samples.join(self._kept)
         main_class = rows.shares.argmax(1)
         order = np.lexsort((rows.keys, main_class))
         place = np.arange(len(order)) - main_class[order].searchsorted(main_class[order])
-        rows = samples.take(rows, order[place < max(2, self._limit // rows.shares.shape[1])])
+        most = max(2 * FEWEST_ROWS, self._limit // rows.shares.shape[1])
+        rows = samples.take(rows, order[place < most])
         self._kept = [rows]
         return rows
+
+
+def _fitted(gram: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    """A slight pull towards the overall moments settles those of a class that has no rows."""
+    pull, overall = 1e-3, sums.sum(0) / gram.sum()
+    return np.linalg.solve(gram + pull * np.eye(len(gram)), sums + pull * overall)
 
 
 def _per_row(observed: Observed, counts: np.ndarray, rows: int) -> tuple[Observed, np.ndarray]:
