@@ -132,7 +132,9 @@ def beyond_chance(loadings: np.ndarray, rows: float, dimensions: int) -> np.ndar
     # Each direction's eigenvalue, among the correlations of what the earlier ones leave.
     strength = (squares / np.maximum(1 - squares.cumsum(0) + squares, 1e-6)).sum(1)
     left = np.maximum(dimensions - earlier, 1)
-    edge = features / left * (1 + np.sqrt(left / np.maximum(rows - earlier, 1))) ** 2  # of noise
+    # Noise stays below the edge of Marchenko and Pastur, plus two of Tracy and Widom's deviations.
+    a, b = np.sqrt(np.maximum(rows - earlier, 1)), np.sqrt(left)
+    edge = features / left * (a + b) * (a + b + 2 * (1 / a + 1 / b) ** (1 / 3)) / a**2
     is_real = strength > edge
     # A direction also holds its share of each feature's own variance, which is no correlation.
     own = (features - strength[is_real]) / np.maximum(left[is_real] - 1, 1)
@@ -182,7 +184,8 @@ def rounded_loadings(loadings: np.ndarray, rows: float) -> np.ndarray:
     # Each feature keeps the share of its variance that the directions explain.
     alone = rounded_spread(np.sqrt(np.maximum(1 - np.square(loadings).sum(0), 0)), rows)
     lengths = np.maximum(np.linalg.norm(rounded, axis=0), step)
-    return rounded[rounded.any(1)] * np.sqrt(np.maximum(1 - alone**2, 0)) / lengths
+    rounded *= np.sqrt(np.maximum(1 - alone**2, 0)) / lengths
+    return rounded[rounded.any(1)]
 
 
 # 5. Bounds

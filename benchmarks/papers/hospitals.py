@@ -131,7 +131,8 @@ METHODS: dict[str, tuple[str, Callable[[Sites], Predict]]] = {
 }
 
 
-def jobs(entry: Entry, dataset: str, context: Context) -> Iterator[Job]:
+def read(entry: Entry, dataset: str, context: Context) -> "pd.DataFrame":
+    """All sites' rows, with two classes."""
     import pandas as pd
 
     with users_input(dataset):
@@ -141,6 +142,11 @@ def jobs(entry: Entry, dataset: str, context: Context) -> Iterator[Job]:
         if pd.to_numeric(table[entry.target], errors="coerce").isna().any():
             raise ValueError(f"{entry.target!r} needs a number in every row: 0 for no disease.")
     table[entry.target] = np.array(_CLASSES)[(table[entry.target] != 0).astype(int)]
+    return table
+
+
+def jobs(entry: Entry, dataset: str, context: Context) -> Iterator[Job]:
+    table = read(entry, dataset, context)
     name = "made-up hospitals" if context.made_up else dataset.removesuffix(".csv")
     settings = {key: getattr(entry, key) for key in ("target", "by", "nominal", "epochs")}
     for seed in range(entry.seeds):

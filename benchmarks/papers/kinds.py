@@ -26,6 +26,7 @@ KINDS = {
     "ranking": ".fragments.ranking",
     "forgetting": ".forgetting.kind",
     "hospitals": ".hospitals",
+    "membership": ".membership",
     "verdicts": ".verdicts",
     "weighting": ".weighting",
     "shift": "keras_shift.cli.compare.shift",

@@ -46,8 +46,7 @@ def screened(
             is_unnamed = (
                 np.array(match_names(column.categories, named, keep_case=coding.keep_case)) < 0
             )
-            counts = x[different].sum(0)
-            is_rare = (counts > 0) & (counts < FEWEST_ROWS)
+            is_rare = x[different].sum(0) < FEWEST_ROWS
             hidden = identifies | (is_rare & is_unnamed)
             if hidden.any() and not identifies:
                 notes.append(_note_on_rare(column, hidden))

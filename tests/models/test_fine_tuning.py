@@ -12,7 +12,7 @@ from reference import (
     assert_diagonal_is,
     assert_same_weights,
     blobs,
-    fisher_model,
+    exact_model,
     flat,
     gauss_newton,
     mlp,
@@ -28,7 +28,7 @@ X, Y = table(60)
     ("structure", "rehearsal"), [("full", "moments"), ("kronecker", "rows"), ("diagonal", None)]
 )
 def test_a_wider_copy_keeps_the_scores_the_fisher_and_the_classes(structure, rehearsal):
-    model = fisher_model(structure=structure, rehearsal=rehearsal, damping=0)
+    model = exact_model(structure=structure, rehearsal=rehearsal, damping=0)
     model.consolidate(X, Y)
     before, places = state(model), [3, 0, 1]
     wider = ks.add_classes(model, 2, positions=places)
@@ -52,7 +52,7 @@ def test_new_classes_are_learned_saved_and_the_old_ones_kept(rehearsal, tmp_path
         return x, np.eye(count)[y]
 
     network = keras.Sequential([keras.Input((4,)), mlp(2), layers.Softmax()])
-    model = fisher_model(
+    model = exact_model(
         network, "categorical_crossentropy", Adam(0.03), rehearsal=rehearsal, seed=0
     )
     model.fit_fragments([hot([0, 1], 2)], 20, verbose=0)
@@ -66,13 +66,13 @@ def test_new_classes_are_learned_saved_and_the_old_ones_kept(rehearsal, tmp_path
 
 def test_what_cannot_be_widened_is_refused():
     with pytest.raises(ValueError, match="built or trained"):
-        ks.add_classes(fisher_model(), 1)
+        ks.add_classes(exact_model(), 1)
     for outputs, count, places, message in [
         (1, 1, None, "single output"),
         (3, -1, None, "`count`"),
         (3, 1, [0, 0, 1], "`positions`"),
     ]:
-        model = fisher_model(mlp(outputs))
+        model = exact_model(mlp(outputs))
         model.build((None, 4))
         with pytest.raises(ValueError, match=message):
             ks.add_classes(model, count, places)
@@ -80,7 +80,7 @@ def test_what_cannot_be_widened_is_refused():
 
 @pytest.mark.parametrize("structure", ["full", "kronecker"])
 def test_a_layer_is_unfrozen_at_a_later_fragment(structure, tmp_path):
-    model = fisher_model(structure=structure, seed=0)
+    model = exact_model(structure=structure, seed=0)
     first = model.network.layers[0]
     first.trainable = False
     model.consolidate(X, Y)
@@ -100,7 +100,7 @@ def test_a_layer_is_unfrozen_at_a_later_fragment(structure, tmp_path):
 
 
 def test_lora_at_a_later_fragment_is_held_by_its_kernels_fisher(tmp_path):
-    model = fisher_model(optimizer=Adam(0.02), structure="kronecker", seed=0)
+    model = exact_model(optimizer=Adam(0.02), structure="kronecker", seed=0)
     model.consolidate(X, Y)
     plain, layer = model.copy(), model.network.layers[0]
     layer.enable_lora(2)

@@ -17,6 +17,7 @@ import keras_shift as ks
 from reference import (
     SPARSE,
     assert_same_weights,
+    exact_model,
     fisher_model,
     flat,
     mlp,
@@ -46,7 +47,7 @@ def test_least_squares_ends_at_the_pooled_solution(structure):
     xs = [rng.normal(shift, 1, (rows, 3)) for shift, rows in ((0, 40), (1, 7), (-1, 100))]
     ys = [x @ rng.normal(size=(3, 2)) + rng.normal(size=(len(x), 2)) for x in xs]
     network = keras.Sequential([keras.Input((3,)), layers.Dense(2)])
-    model = fisher_model(network, "mse", keras.optimizers.SGD(0.03, 0.9), structure=structure)
+    model = exact_model(network, "mse", keras.optimizers.SGD(0.03, 0.9), structure=structure)
     model.fit_fragments(zip(xs, ys, strict=True), epochs=400, batch_size=100, verbose=0)
     design = np.column_stack([np.concatenate(xs), np.ones(147)])
     pooled = np.linalg.lstsq(design, np.concatenate(ys))[0]
@@ -111,7 +112,7 @@ def test_the_penalty_is_logged_apart_and_scaled_by_the_fragments_size():
 
 
 def test_decay_multiplies_the_earlier_sum():
-    move, model = np.linspace(-1, 1, 43), fisher_model(decay=0.25)
+    move, model = np.linspace(-1, 1, 43), exact_model(decay=0.25)
     alone = []
     for rows in (slice(10), slice(10, 40)):
         model.reset()

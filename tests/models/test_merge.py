@@ -11,6 +11,7 @@ from reference import (
     SPARSE,
     assert_same_weights,
     blobs,
+    exact_model,
     fisher_model,
     flat,
     mlp,
@@ -38,7 +39,7 @@ def solved(model, part, earlier=()):
 
 
 def linear(structure):
-    return fisher_model(
+    return exact_model(
         keras.Sequential([keras.Input((3,)), layers.Dense(2)]), "mse", structure=structure
     )
 

@@ -129,7 +129,7 @@ def test_tokens_fall_back_to_the_penalty_and_say_so():
             each.fit_fragments(fragments, verbose=0)
     assert_same_weights(plain, model, atol=0)
     assert (model.contents().rehearsal, rows.contents().rehearsal) == (None, "rows")
-    assert "64 training rows" in rows.contents().reveals[-1]
+    assert "64 training rows" in rows.contents().reveals[2]
     assert np.abs(flat(rows.network.get_weights()) - flat(plain.network.get_weights())).max() > 0
 
 
@@ -162,8 +162,8 @@ def test_ordered_inputs_and_mixed_dtypes_keep_their_values_in_a_saved_store():
         network, keras.losses.BinaryFocalCrossentropy(from_logits=True), rehearsal="moments"
     )
     for weight, label in ((70, 0), (70.5, 1)):
-        x = OrderedDict(weight=np.full((9, 1), weight), age=np.full((9, 1), 30))
-        model.consolidate(x, np.full(9, label))
+        x = OrderedDict(weight=np.full((10, 1), weight), age=np.full((10, 1), 30))
+        model.consolidate(x, np.full(10, label))
     model.remember(Memory.from_state(model.memory().to_state()))
     x, classes = model.draw(8)
     np.testing.assert_array_equal(x["weight"][:, 0], 70 + classes / 2)
@@ -182,11 +182,11 @@ def test_draws_are_labelled_with_a_softmaxs_own_output_even_if_the_loss_expects_
     assert Teacher(model).bytes_per_draw(store) == 4 * (4 + 3)
 
 
-def test_moments_of_a_column_that_may_be_an_id_are_warned_of():
+def test_a_column_that_may_be_an_id_has_no_moments():
     x, y = table(60)
     x[:, 0] = np.arange(60) % 7
     inputs = keras.Input((4,))
     both = layers.Concatenate()([layers.Embedding(7, 2)(inputs[:, 0]), inputs[:, 1:]])
     model = fisher_model(keras.Model(inputs, layers.Dense(3)(both)), rehearsal="moments")
-    with pytest.warns(UserWarning, match="If those are ids"):
+    with pytest.warns(UserWarning, match="tokens or ids"):
         model.consolidate(x, y)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.spatial
 
+from keras_shift import disclosure
 from keras_shift.compat.loss_terms import LossTerm
 from keras_shift.rehearsal import KeptRows, Moments, moments
 from keras_shift.rehearsal.sample import Sample
@@ -44,16 +45,23 @@ def assert_moments(component, x, weights=None):
     deviation = np.sqrt(np.diag(covariance))
     np.testing.assert_allclose(component.mean / deviation, mean / deviation, atol=1e-5)
     np.testing.assert_allclose(component.deviation, deviation, rtol=1e-5)
-    np.testing.assert_allclose([component.low, component.high], [x.min(0), x.max(0)], rtol=1e-6)
     loadings = component.loadings.astype(float)
     correlation = covariance / np.outer(deviation, deviation)
     np.testing.assert_allclose(loadings.T @ loadings, correlation, atol=2e-3)
 
 
-def test_weighted_moments_do_not_depend_on_the_batches():
-    x, y = correlated(110)
-    weights = np.random.default_rng(1).random(110) * (np.arange(110) % 9 > 0)
-    for batch in (7, 110):
+@pytest.fixture
+def unrounded(monkeypatch):
+    """Leaves the arithmetic to be tested exactly. `tests/disclosure` tests the rules."""
+    monkeypatch.setattr(disclosure, "rounding_step", lambda rows: 1e-7)
+    monkeypatch.setattr(disclosure, "_COUNT_STEP", 1)
+    monkeypatch.setattr(disclosure, "_FENCE", 9)
+
+
+def test_weighted_moments_do_not_depend_on_the_batches(unrounded):
+    x, y = correlated(400)
+    weights = np.random.default_rng(1).random(400) * (np.arange(400) % 9 > 0)
+    for batch in (7, 400):
         for label, component in enumerate(kept(x, y, weights, batch=batch).components):
             rows = (y == label) & (weights > 0)
             assert (component.label, component.rows) == (label, rows.sum())
@@ -61,17 +69,17 @@ def test_weighted_moments_do_not_depend_on_the_batches():
             assert_moments(component, x[rows], weights[rows])
 
 
-def test_the_leading_directions_of_wide_rows():
+def test_the_leading_directions_of_wide_rows(unrounded):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(900, 5)) @ rng.normal(size=(5, 300)) + 0.3 * rng.normal(size=(900, 300))
     (component,) = kept(x, np.zeros(900, int), size=300 * (20 + 2 * 8) + 32).components
     loadings = component.loadings.astype(float)
-    assert loadings.shape == (8, 300)
+    assert loadings.shape == (5, 300)  # there is room for three more, which would be noise
     apart = ~np.eye(300, dtype=bool)
     assert np.abs(loadings.T @ loadings - np.corrcoef(x.T))[apart].mean() < 0.003
 
 
-def test_merged_components_have_the_moments_of_both_and_follow_decay():
+def test_merged_components_have_the_moments_of_both_and_follow_decay(unrounded):
     first, second = correlated(60)[0], correlated(90, 1)[0]
     a, b = (kept(x, np.zeros(len(x), int)) for x in (first, second))
     (merged,) = a.scaled(0.5).joined(b, 6 * (20 + 2 * 6) + 32).components
@@ -102,17 +110,15 @@ def test_inputs_that_are_mostly_zero_keep_their_mean():
     assert drawn.min() == 0
 
 
-def test_no_component_describes_fewer_than_five_rows_or_spans_its_rows():
+def test_no_component_describes_fewer_than_ten_rows_or_spans_its_rows():
     x = correlated(30, features=20)[0]
     store = kept(x, np.repeat([0, 1, 2, 3], [20, 4, 3, 3]), classes=4)
-    assert [(c.label, c.rows, len(c.loadings)) for c in store.components] == [
-        (-1, 10, 2),
-        (0, 20, 5),
-    ]
-    with pytest.warns(UserWarning, match="class 1 in this fragment"):
-        assert kept(x[:24], np.repeat([0, 1], [20, 4])).weight == 20
-    with pytest.raises(CannotKeepError, match="fewer than 5 rows"):
-        kept(x[:4], np.zeros(4, int))
+    assert [(c.label, c.rows) for c in store.components] == [(-1, 10), (0, 20)]
+    assert all(len(c.loadings) <= c.rows / 4 for c in store.components)
+    store = kept(x[:29], np.repeat([0, 1], [20, 9]))
+    assert (store.weight, store.classes_lacking([0, 1])) == (20, [1])
+    with pytest.raises(CannotKeepError, match="fewer than 10 different rows"):
+        kept(x[:9], np.zeros(9, int))
 
 
 def one_hot(rows, seed, shares):
@@ -123,7 +129,7 @@ def one_hot(rows, seed, shares):
 
 
 @pytest.mark.parametrize("second", [[0.1, 0.2, 0.3, 0.4], [0, 0, 0.5, 0.5], [0, 0, 0, 1]])
-def test_one_hot_columns_get_valid_draws_also_after_merging(second):
+def test_one_hot_columns_get_valid_draws_also_after_merging(second, unrounded):
     parts = one_hot(200, 0, [0.7, 0.3, 0, 0]), one_hot(200, 1, second)
     store = kept(*parts[0]).joined(kept(*parts[1]), 8 * (20 + 2 * 8) + 32)
     drawn = (store.draw(4000, np.random.default_rng(0)).inputs[0] + 1) / 2.5
@@ -140,7 +146,7 @@ def test_rows_with_no_classes_are_clustered_and_pixels_stay_pixels(monkeypatch):
     x = rng.integers(20, size=(200, 2, 2, 1)) + 200 * (np.arange(200) % 2)[:, None, None, None]
     drawn = kept(x.astype("uint8"), rng.random(200), classes=0).draw(500, rng).inputs[0]
     assert (drawn.dtype, drawn.shape) == (np.uint8, (500, 2, 2, 1))
-    assert not ((drawn >= 20) & (drawn < 200)).any()
+    assert not ((drawn >= 35) & (drawn < 185)).any()  # four deviations from either mean
 
 
 @pytest.mark.parametrize("size", [3000, 2**25])
