@@ -64,6 +64,7 @@ def test_the_current_format_has_a_folder():
     assert HERE / f"format-{FORMAT_VERSION}" in FOLDERS
 
 
+@pytest.mark.filterwarnings("ignore:This file holds")
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 def test_it_loads_and_goes_on(folder, name, monkeypatch):
@@ -73,6 +74,8 @@ def test_it_loads_and_goes_on(folder, name, monkeypatch):
     expected = np.load(folder / "expected.npz")
     x, y = expected["x"], expected["y"]
     model = keras.saving.load_model(folder / f"{name}.keras")
+    if isinstance(model, ks.FisherModel) and folder.name < "format-3":
+        model.measure_on = "rows"  # as those releases did
     np.testing.assert_allclose(observed(model, x), expected[f"{name} saved"], atol=1e-5)
     np.testing.assert_allclose(learn(name, model, x, y), expected[f"{name} later"], atol=1e-3)
 

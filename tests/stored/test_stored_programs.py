@@ -7,11 +7,22 @@ import keras
 import numpy as np
 import pytest
 
+import keras_shift as ks
 import programs
 from keras_shift.models import objective
 from programs import FRAGMENTS
 
 HERE = Path(__file__).parent
+
+
+pytestmark = pytest.mark.filterwarnings("ignore:This file holds")
+
+
+def as_in_its_release(model, folder):
+    """Before format 3, the Fisher was measured on the rows."""
+    if isinstance(model, ks.FisherModel) and folder.parent.name < "format-3":
+        model.measure_on = "rows"
+    return model
 
 
 def each(pattern):
@@ -28,8 +39,14 @@ def test_a_model(path, monkeypatch):
     folder, name = path.parent, path.stem
     if folder.parent.name == "format-1":  # its release forgot moving statistics
         monkeypatch.setattr(objective, "remembering_calls", lambda *_: [])
-    model = keras.saving.load_model(path)
+    model = as_in_its_release(keras.saving.load_model(path), folder)
     assert_as_stored(programs.observed(model), folder, f"{name} saved")
+    if (
+        once := folder / f"{name}-next.npy"
+    ).exists():  # new moments are no longer made as they were
+        found = programs.learn(name, model, FRAGMENTS[2:3])
+        np.testing.assert_allclose(found, np.load(once), rtol=1e-3, atol=2e-5)
+        return
     assert_as_stored(programs.learn(name, model, FRAGMENTS[2:]), folder, f"{name} later")
 
 
@@ -47,6 +64,7 @@ def test_a_backup(path, tmp_path):
     folder, name = path.parent, path.name.removesuffix("-backup")
     shutil.copytree(path, tmp_path, dirs_exist_ok=True)
     model, options, epochs = programs.make(name), programs.BACKUPS[name], []
+    as_in_its_release(model, folder)
     count = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, _: epochs.append(epoch))
     found = programs.learn(
         name, model, FRAGMENTS[:3], backup_dir=tmp_path, callbacks=count, **options

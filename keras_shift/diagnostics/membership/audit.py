@@ -8,6 +8,7 @@ import numpy as np
 import scipy.special
 import scipy.stats
 
+from ...compat import internals
 from ...compat.loss_terms import loss_terms
 from ...compat.specs import map_arrays
 from ...compat.strategies import on_one_device
@@ -84,6 +85,10 @@ def audit(
         lambda a, b: a if a is None else np.concatenate([a, b]),
         *((each.x, each.y) for each in (members, others)),
     )
+    with model.distribute_strategy.scope():  # a loaded model has not yet paired losses with outputs
+        symbolic = map_arrays(lambda spec: keras.KerasTensor(spec.shape, spec.dtype), members.spec)
+        if labels is not None:
+            internals.build_for(model, symbolic)
     scores = on_one_device(lambda: _scores(model, ArrayData(inputs, labels, None)))
     held = int(scores.get("kept rows", np.zeros(0))[: members.rows].sum())
     if len(scores) > 1:
