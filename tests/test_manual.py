@@ -18,7 +18,7 @@ from tools import build_tutorials
 from tools.build_tutorials import BLOCK, TUTORIALS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 NUMBER = re.compile(r"\d+")
 MODULES = [
     importlib.import_module(found.name)
