@@ -2,12 +2,35 @@
 
 import json
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from .aliases import State
+
+
+class Part:
+    """Something that a model keeps, and that saves itself under names of its own."""
+
+    @property
+    def variables(self) -> Sequence[Any]:
+        """Those of the model's own variables that it saves."""
+        return ()
+
+    def to_state(self) -> State:
+        raise NotImplementedError
+
+    def from_state(self, state: State) -> None:
+        """Become what it was in the model's `state`."""
+        raise NotImplementedError
+
+    def for_file(self, state: State) -> State:
+        """The model's `state`, without what a file need not hold of this part."""
+        return state
+
+    def loaded(self, version: int) -> None:
+        """Called once the whole model has come from a file of this format."""
 
 
 def under(name: str, arrays: Mapping[Any, Any]) -> State:

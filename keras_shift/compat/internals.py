@@ -117,14 +117,6 @@ def compiled_losses(model: keras.Model) -> list[tuple[tuple[Any, ...], keras.Los
     ]
 
 
-def compiled_metrics(model: keras.Model) -> tuple[list[keras.Metric], list[keras.Metric]]:
-    """What became of `compile`'s `metrics`, and of its `weighted_metrics`, once they are built."""
-    if (held := model._compile_metrics) is None:
-        return [], []
-    plain = [each for output in held._flat_metrics if output for each in output.metrics]
-    return plain, held.metrics[len(plain) :]
-
-
 def loss_tracker(model: keras.Model) -> keras.Metric:
     """The metric that is logged as `loss`."""
     return model._loss_tracker

@@ -16,6 +16,21 @@ _KINDS = {
     keras.losses.binary_crossentropy: "binary",
     keras.losses.mean_squared_error: "squared",
 }
+_LIKE_CROSS_ENTROPY = {
+    keras.losses.binary_focal_crossentropy: "binary",
+    keras.losses.categorical_focal_crossentropy: "one_hot",
+    keras.losses.kl_divergence: "one_hot",
+}
+
+
+def _kind(loss: keras.Loss) -> str | None:
+    is_plain_wrapper = type(loss).call is keras.losses.MeanSquaredError.call  # around a function
+    return _KINDS.get(loss.fn) if is_plain_wrapper else None
+
+
+def label_kind(loss: keras.Loss) -> str | None:
+    """`LossTerm.kind`, also for the losses that take the labels of a cross-entropy."""
+    return _kind(loss) or _LIKE_CROSS_ENTROPY.get(getattr(loss, "fn", None))
 
 
 @dataclass
@@ -27,15 +42,11 @@ class LossTerm:
     y_true: Any
     y_pred: Any
     sample_weight: Any
-    is_real: Any = None
-    """False for the rows that only pad the batch, if any do."""
 
     @property
     def kind(self) -> str | None:
         """`"sparse"`, `"one_hot"`, `"binary"` or `"squared"`; None for any other loss."""
-        if type(self.loss).call is not keras.losses.MeanSquaredError.call:
-            return None  # not a plain wrapper around a function
-        return _KINDS.get(self.loss.fn)
+        return _kind(self.loss)
 
     def option(self, name: str, default: Any = None) -> Any:
         """An argument of a stock loss, such as `from_logits`."""
@@ -52,12 +63,12 @@ class LossTerm:
 
     @cached_property
     def valid(self) -> tf.Tensor:
-        """1 for each element, or 0 where a mask, `ignore_class` or padding removes it."""
+        """1 for each element, or 0 where a mask or `ignore_class` removes it."""
         shape = tf.shape(self.values)
         if self.kind in ("sparse", "one_hot") and self.option("axis", -1) == -1:
             shape = tf.shape(self.y_pred)[:-1]  # spares the Fisher pass the loss itself
         valid = tf.ones(shape, self.values.dtype)
-        for mask in (internals.mask_of(self.y_pred), internals.mask_of(self.values), self.is_real):
+        for mask in (internals.mask_of(self.y_pred), internals.mask_of(self.values)):
             if mask is not None and self.values.shape.rank:
                 valid *= self._spread(mask)
         return valid

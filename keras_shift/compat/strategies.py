@@ -34,22 +34,6 @@ class WholeBatches:
         return shares.behind(dataset)
 
 
-def step_function(model: keras.Model, step: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """A `train_function` or `test_function` for several replicas.
-
-    Keras's own puts `steps_per_execution` steps in one graph loop, which fails across devices.
-    """
-    run = on_replicas(model, step)
-
-    def execute(iterator: Iterator[Any]) -> Any:
-        logs = run(next(iterator))
-        for batch in itertools.islice(iterator, model.steps_per_execution - 1):
-            logs = run(batch)
-        return logs
-
-    return execute
-
-
 class BatchSize:
     """The rows of a full batch, in the `fit` or `evaluate` that is running."""
 
@@ -73,19 +57,27 @@ class BatchSize:
         return rows < self._rows
 
 
-def sparing_xla(
-    model: keras.Model, step: Callable[[Any], Any], stock: Callable[[Any], Any], size: BatchSize
+def step_function(
+    model: keras.Model, step: Callable[[Any], Any], stock: Any, size: BatchSize
 ) -> Callable[[Any], Any]:
-    """Keras's `stock` function, but short batches skip XLA, which would compile for each size."""
-    if not model.jit_compile or model.steps_per_execution > 1:  # then Keras's graph reads them
-        return stock
+    """A `train_function` or `test_function`. It is Keras's `stock` one wherever that serves."""
     without_xla = on_replicas(model, step)
 
-    def execute(iterator: Iterator[Any]) -> Any:
+    def on_several(iterator: Iterator[Any]) -> Any:
+        """Keras puts `steps_per_execution` steps in one graph loop, which fails across devices."""
+        logs = without_xla(next(iterator))
+        for batch in itertools.islice(iterator, model.steps_per_execution - 1):
+            logs = without_xla(batch)
+        return logs
+
+    def sparing_xla(iterator: Iterator[Any]) -> Any:
+        """XLA would compile again for each size of a short batch."""
         batch = next(iterator)
         return without_xla(batch) if size.is_short(batch) else stock(iter([batch]))
 
-    return execute
+    if model.distribute_strategy.num_replicas_in_sync > 1:
+        return on_several
+    return sparing_xla if model.jit_compile and model.steps_per_execution == 1 else stock
 
 
 def predict_function(model: keras.Model) -> Callable[[Any], Any]:

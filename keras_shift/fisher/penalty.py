@@ -1,7 +1,8 @@
 """A posterior held in a model's variables, and the term that it adds to the loss."""
 
+import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import keras
 import numpy as np
@@ -74,6 +75,22 @@ class Penalty:
     def variables(self) -> list[keras.Variable]:
         """Those that hold the posterior."""
         return [] if self._held is None else list(self._held.arrays().values())
+
+    @property
+    def strength_now(self) -> float:
+        return float(value_of(self.strength))
+
+    @contextlib.contextmanager
+    def at_the_anchor(self, weights: Weights) -> Iterator[None]:
+        """A block with the weights of the last consolidation, which `fit` may since have moved."""
+        anchor = self.tensors.anchor
+        present = {key: weights.variables[key].numpy() for key in anchor}
+        weights.write({key: variable.numpy() for key, variable in anchor.items()})
+        try:
+            yield
+        finally:
+            for key, value in present.items():
+                weights.variables[key].assign(value)
 
     def count(self, name: str) -> float:
         """One of the posterior's counts, without reading the rest of it."""

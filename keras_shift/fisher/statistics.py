@@ -12,7 +12,7 @@ import keras
 import tensorflow as tf
 from keras import ops
 
-from ..compat import padding, replicas
+from ..compat import replicas
 from ..layers import AdaptiveNormalization, channel_statistics
 from ..layers.channel_statistics import Moments
 from .structures.block import Vectors
@@ -36,7 +36,6 @@ def remembering_calls(
 def _call(
     layer: Any, remembered: list[Any], share: tf.Tensor, inputs: Any, *args: Any, **options: Any
 ) -> Any:
-    options = padding.with_mask(inputs, options)
     own_call = partial(type(layer).call, layer, inputs, *args, **options)
     if not (args[0] if args else options.get("training")):
         return own_call()

@@ -1,42 +1,38 @@
 """The base of the package's models: a network that trains the same under any strategy."""
 
-import contextlib
 import os
-import random
-import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import keras
-import numpy as np
 import tensorflow as tf
 from keras.callbacks import History
 
-from ..aliases import Logs, State, Tree
-from ..compat import internals
+from ..aliases import Logs, Tree
+from ..arguments import check_count
+from ..compat import internals, replicas, steps, strategies
 from ..compat.shares import ShareError, for_keras
 from ..compat.variables import value_of
-from ..compat.workers import from_chief
-from ..states import checksum
-from ..training.checks import BadDataError, DivergenceError, EpochGuard, check_columns, check_steps
+from ..training.checks import BadDataError, DivergenceError, check_columns, check_steps, is_ours
 from ..training.fit_data import ArrayData, FitData, ShardedData, as_data
-from ..training.identity import digest, network_digest
+from ..training.identity import model_identity
 from ..training.learner import Learner, undone_on
 from ..training.optimizers import OptimizerControl
 from ..training.progress import Bookmark
+from ..training.seeds import Seeds
 from ..training.sequence import FragmentSequence
-from ..training.settings import FIT_SIGNATURE, FitSettings, listed
-from ..training.shuffling import shuffled_alike
-from ..training.strength_search import StrengthSearch
+from ..training.settings import FitSettings, read_fit_call
 from ..training.trainer import Trainer
-from .stateful_model import StatefulModel
+from ..versions import stamped, unstamped
+from . import saving
 
 _FAILURES = BadDataError, DivergenceError, ShareError, tf.errors.InvalidArgumentError
 
 
 @keras.saving.register_keras_serializable(package="keras_shift")
-class DistributedModel(StatefulModel):
+class DistributedModel(keras.Model):
     """Trains a network as stock Keras does, with the same result on any number of replicas.
 
     It works under `MirroredStrategy` and `MultiWorkerMirroredStrategy`, where every worker passes
@@ -58,12 +54,38 @@ class DistributedModel(StatefulModel):
     >>> history = model.fit(np.ones((8, 3)), np.ones(8), verbose=0)
     """
 
+    train_function: Callable[[Any], Any] | None
+    test_function: Callable[[Any], Any] | None
+    predict_function: Callable[[Any], Any] | None
+
     def __init__(self, network: keras.Model, seed: int | None = None, **kwargs: Any) -> None:
-        super().__init__(network, seed, **kwargs)
+        if not isinstance(network, keras.Layer):
+            raise TypeError(f"`network` must be a Keras model. Received: {type(network).__name__}")
+        # `compile` adds loss scaling only if the outermost model's policy asks for it.
+        policies = {layer.dtype_policy.name for layer in internals.all_layers(network)}
+        kwargs.setdefault("dtype", "mixed_float16" if "mixed_float16" in policies else None)
+        super().__init__(autocast=False, **kwargs)
+        self.network = network
+        self.seed = None if seed is None else check_count("seed", seed, least=0)
+        self._fragments_seen = internals.add_state(self, "fragments_seen", dtype="int64")
+        self._seeds, self._control = Seeds(self, self._fragments_seen), OptimizerControl(self)
+        self._saver = saving.Saver(self, [self._seeds, self._control])
+        self._after_loading = internals.AfterLoading(self._saver.finish_loading)
+        self._train_size, self._test_size = strategies.BatchSize(), strategies.BatchSize()
         self._present_trainer: Trainer | None = None
-        self._present_control: OptimizerControl | None = None
         self._bookmark = Bookmark()
         self._columns: tuple[str, ...] = ()
+
+    def call(self, inputs: Tree, training: bool | None = None) -> Tree:
+        return self.network(inputs, training=training)
+
+    def train_step(self, data: Tree) -> Logs:
+        x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+        with tf.GradientTape() as tape:
+            y_pred = self(x, training=True)
+            loss = self.optimizer.scale_loss(steps.logged_loss(self, x, y, y_pred, sample_weight))
+        steps.apply(self, tape.gradient(loss, self.trainable_weights))
+        return self.compute_metrics(x, y, y_pred, sample_weight)
 
     def fit(self, *args: Any, **kwargs: Any) -> History:
         """Train as `keras.Model.fit` does, with the same arguments.
@@ -72,42 +94,18 @@ class DistributedModel(StatefulModel):
             ValueError: For no rows, NaN, a label out of range, or training that diverges. The
                 model is then as it was before the call.
         """
-        extras = {k: kwargs.pop(k) for k in list(kwargs) if k not in FIT_SIGNATURE.parameters}
-        arguments = FIT_SIGNATURE.bind(self, *args, **kwargs).arguments
-        del arguments["self"]
-        names = "x", "y", "sample_weight", "class_weight"
-        fragment = as_data(*(arguments.pop(name, None) for name in names))
+        fragment, arguments, extras = read_fit_call(*args, **kwargs)
         self._prepare(fragment)
         if isinstance(fragment, ArrayData):
             self._trainer.check(fragment)
             if arguments.get("validation_split") and arguments.get("validation_data") is None:
                 fragment, held_out = fragment.split(arguments.pop("validation_split"))
                 arguments["validation_data"] = held_out.arrays
-        else:
-            fragment.is_read_in_steps = arguments.get("steps_per_epoch") is not None
-        batch_size = arguments.get("batch_size") or 32
-        # Outside XLA, dropout would draw other masks than it does in Keras's own `fit`.
-        is_random = len(self.network.variables) > len(self.network.weights)
-        with (
-            undone_on(_FAILURES, self._state, self._restore),
-            self._trainer.explaining(fragment),
-            contextlib.nullcontext() if is_random else self._in_batches(fragment, batch_size),
-        ):
-            data = self._start_fit(fragment, batch_size, arguments.get("epochs", 1), **extras)
-            arguments |= data.fit_arguments
-            if isinstance(arguments["x"], tf.data.Dataset):
-                arguments.setdefault("shuffle", False)  # spares a warning about the default
-            elif isinstance(data, ArrayData) and arguments.get("shuffle", True):
-                arguments = shuffled_alike(self.distribute_strategy, data, arguments)
-            if not self._seen:  # as in Keras, a first `fit` may end wherever it likes
-                return self._keras_fit(**arguments)
-            return self._trainer.divergence.run(
-                lambda: self._keras_fit(**arguments),
-                fragment,
-                batch_size,
-                self._earlier_loss,
-                is_first=False,
-            )
+        batch_size, epochs = arguments.get("batch_size") or 32, arguments.get("epochs", 1)
+        with undone_on(_FAILURES, self._saver.state, self._saver.restore):
+            data = self._start_fit(fragment, batch_size, epochs, **extras)
+            earlier_loss = self._earlier_loss if self._seen else None
+            return self._trainer.fit(fragment, data, arguments, earlier_loss)
 
     def fit_fragments(
         self,
@@ -146,7 +144,8 @@ class DistributedModel(StatefulModel):
         """
         settings = FitSettings.of(epochs, batch_size, verbose, **fit_arguments)
         settings = replace(settings, restart_optimizer=restart_optimizer)
-        return self._run(fragments, self._learner(), settings, rounds, backup_dir)
+        sequence = FragmentSequence(self._learner(), settings, rounds, self._bookmark)
+        return sequence.run(fragments, backup_dir)
 
     def reset(self) -> None:
         """Forget all fragments and the optimizer's state, but keep the compiled code.
@@ -155,18 +154,54 @@ class DistributedModel(StatefulModel):
         """
         self._fragments_seen.assign(0)
         self._columns = ()
-        if self.compiled:
+        self._control.restart()
+
+    # What `fit_fragments` does with each fragment
+
+    def _learner(self) -> Learner:
+        if not self.compiled:
+            raise ValueError("Call `compile()` before `fit_fragments()`.")
+        self._seeds.draw_if_unseeded()
+        self._control.restore_rate()
+        return Learner(
+            model=self,
+            accept=self._accept,
+            train=self._train,
+            conclude=self._conclude,
+            validate=lambda settings: self._trainer.validate(settings),
+            state=self._saver.state,
+            restore=self._saver.restore,
+            identity=partial(model_identity, self),
+            upgrade=self._saver.upgraded,
+        )
+
+    def _accept(self, fragment: FitData) -> None:
+        self._prepare(fragment)
+        self._trainer.check(fragment)
+
+    def _train(self, fragment: FitData, settings: FitSettings) -> History:
+        """One `fit`, whose randomness depends on the seed and the fragments seen alone."""
+        if settings.restart_optimizer:
             self._control.restart()
+        rng, size = self._seeds.start_fragment(), settings.batch_size
+        if not is_ours(self.fit):
+            arguments = fragment.as_given() | settings.for_keras() | settings.extras
+            return self.fit(
+                arguments.pop("x"), arguments.pop("y", None), batch_size=size, **arguments
+            )
+        data = self._start_fit(fragment, size, settings.epochs, **settings.extras)
+        earlier_loss = self._earlier_loss if self._seen else None
+        return self._trainer.train(fragment, data, settings, rng, earlier_loss)
 
-    def train_on_batch(self, x: Tree, y: Tree = None, *args: Any, **kwargs: Any) -> Any:
-        self._prepare_step(as_data(x, y))
-        return super().train_on_batch(x, y, *args, **kwargs)
+    def _conclude(self, fragment: FitData) -> None:
+        self._control.restore_rate()
+        self._fragments_seen.assign_add(1)
 
-    def make_test_function(self, force: bool = False) -> None:
-        check_steps(self, self.network)
-        super().make_test_function(force)
+    # What a method extends
 
-    # What a method adds
+    def settings(self) -> dict[str, Any]:
+        """The arguments that make a model like this one around another network."""
+        return {"seed": self.seed}
 
     def _prepare(self, example: FitData) -> None:
         """Create all variables, in the strategy's scope, before any step is traced."""
@@ -174,7 +209,7 @@ class DistributedModel(StatefulModel):
             raise ValueError("Call `compile()` first: the model has no loss yet.")
         if self._present_trainer is None or self._present_trainer.is_outdated:
             self._present_trainer = Trainer(
-                self, self.network, self._keras_fit, example, self._allows_padding()
+                self, self.network, self._control, self._train_size, example
             )
             self.train_function = None
         if isinstance(example, ArrayData) and example.columns:
@@ -183,10 +218,6 @@ class DistributedModel(StatefulModel):
         if isinstance(example, ShardedData):
             example.shares.require(self.distribute_strategy)
             example.check = self._trainer.check_batch
-
-    def _allows_padding(self) -> bool:
-        """Whether the method uses a batch's rows only through the loss and the metrics."""
-        return True
 
     def _prepare_step(self, batch: FitData) -> None:
         """Get ready for a step in the user's own loop."""
@@ -207,122 +238,10 @@ class DistributedModel(StatefulModel):
         """How far the earlier fragments' mean loss is known to have risen."""
         return 0.0
 
-    def _conclude(self, fragment: FitData) -> None:
-        self._control.restore_rate()
-        self._fragments_seen.assign_add(1)
-
-    # The learner that `fit_fragments` drives
-
-    def _run(
-        self,
-        fragments: Iterable[Any],
-        learner: Learner,
-        settings: FitSettings,
-        rounds: int,
-        backup_dir: str | os.PathLike[str] | None,
-        search: StrengthSearch | None = None,
-    ) -> list[History]:
-        if not self.compiled:
-            raise ValueError("Call `compile()` before `fit_fragments()`.")
-        if self.seed is None and self._drawn_seed < 0:
-            # `set_random_seed` fixes this state. Only reading it leaves later draws as they were.
-            drawn = np.int64(checksum([random.getstate()[1]]))
-            self._drawn_seed = int(from_chief(self.distribute_strategy, [drawn])[0])
-        self._control.restore_rate()
-        sequence = FragmentSequence(learner, settings, rounds, self._bookmark, search)
-        histories = sequence.run(fragments, backup_dir)
-        for history in histories:
-            history.set_model(self)
-        return histories
-
-    def _learner(self) -> Learner:
-        return Learner(
-            accept=self._accept,
-            train=self._train,
-            conclude=self._conclude,
-            validate=self._validate,
-            state=self._state,
-            restore=self._restore,
-            identity=self._identity,
-            upgrade=self._from_format_1,
-            strategy=self.distribute_strategy,
-        )
-
-    def _accept(self, fragment: FitData) -> None:
-        self._prepare(fragment)
-        self._trainer.check(fragment)
-
-    def _train(self, fragment: FitData, settings: FitSettings) -> History:
-        """One `fit`, whose randomness depends on the seed and the fragments seen alone."""
-        trainer, size = self._trainer, settings.batch_size
-        if settings.restart_optimizer:
-            self._control.restart()
-        self._reseed_layers()
-        data = self._start_fit(fragment, size, settings.epochs, **settings.extras)
-        rng = self._rng("shuffle", self._drawn_seed)
-        with trainer.explaining(fragment), self._in_batches(fragment, size):
-            return trainer.divergence.run(
-                lambda: trainer.train(data, settings, rng),
-                fragment,
-                size,
-                self._earlier_loss,
-                is_first=not self._seen,
-            )
-
-    def _in_batches(
-        self, fragment: FitData, batch_size: int
-    ) -> contextlib.AbstractContextManager[None]:
-        """A block in which `fit` can tell a short batch from a full one."""
-        return self._train_size.during(fragment.fit_arguments["x"], batch_size)
-
-    def _validate(self, settings: FitSettings) -> Logs:
-        return self._trainer.validate(settings)
-
-    def _identity(self) -> dict[str, Any]:
-        compiled = internals.compile_arguments(self)
-        settings = self.settings().items()
-        return {
-            "model": type(self).__name__,
-            "network": network_digest(self.network),
-            "optimizer": digest(internals.optimizer_config(self.optimizer)),
-            "loss": digest([compiled["loss"], compiled["loss_weights"]]),
-            **{k: v if isinstance(v, str | float | int | None) else digest(v) for k, v in settings},
-        }
-
-    def _keras_fit(self, callbacks: Any = None, **arguments: Any) -> History:
-        if not isinstance(callbacks, keras.callbacks.CallbackList):
-            callbacks = [EpochGuard(), *listed(callbacks)]
-        validation = for_keras(arguments.pop("validation_data", None), self.distribute_strategy)
-        with self._control.noting_the_rate():
-            history = super().fit(callbacks=callbacks, validation_data=validation, **arguments)
-        if self.distribute_strategy.num_replicas_in_sync > 1:
-            # Each replica has kept moving statistics of its own, and only the first's are saved.
-            statistics = self.network.non_trainable_weights
-            for weight, value in zip(
-                statistics, from_chief(self.distribute_strategy, statistics), strict=True
-            ):
-                weight.assign(value)
-        return history
-
-    def _own_state(self) -> State:
-        rates = self._control.rates if self.compiled else np.full(2, np.nan)
-        return super()._own_state() | {"rates": rates}
-
-    def _restore_own(self, state: State) -> None:
-        super()._restore_own(state)
-        if self.compiled:
-            self._control.rates = state["rates"]
-
     @property
     def _trainer(self) -> Trainer:
         assert self._present_trainer is not None
         return self._present_trainer
-
-    @property
-    def _control(self) -> OptimizerControl:
-        if self._present_control is None or self._present_control.optimizer is not self.optimizer:
-            self._present_control = OptimizerControl(self)
-        return self._present_control
 
     @property
     def _seen(self) -> int:
@@ -334,16 +253,116 @@ class DistributedModel(StatefulModel):
         if self._present_trainer is not None:
             self._present_trainer.retrace()
 
-    def _rng(self, purpose: str, default_seed: int = 0) -> np.random.Generator:
-        """Randomness that every worker, and every resumed run, draws alike."""
-        seed = default_seed if self.seed is None else self.seed
-        return np.random.default_rng([seed, self._seen, zlib.crc32(purpose.encode())])
+    # Keras's own methods, made exact on any number of replicas
 
-    def _reseed_layers(self) -> None:
-        if self.seed is None:
-            return
-        weights = {id(weight) for weight in self.weights}
-        states = [variable for variable in self.variables if id(variable) not in weights]
-        seeds = self._rng("layers").integers(2**30, size=len(states))
-        for state, seed in zip(states, seeds, strict=True):
-            state.assign(np.array([seed, 0]))
+    def build(self, input_shape: Any) -> None:
+        if not self.network.built:
+            self.network(keras.tree.map_shape_structure(keras.KerasTensor, input_shape))
+
+    def test_step(self, data: Tree) -> Logs:
+        x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+        y_pred = self(x, training=False)
+        steps.logged_loss(self, x, y, y_pred, sample_weight, training=False)
+        return self.compute_metrics(x, y, y_pred, sample_weight)
+
+    def predict_step(self, data: Tree) -> Tree:
+        own = getattr(type(self.network), "predict_step", keras.Model.predict_step)
+        is_stock = own is keras.Model.predict_step
+        return super().predict_step(data) if is_stock else self.network.predict_step(data)
+
+    def train_on_batch(self, x: Tree, y: Tree = None, *args: Any, **kwargs: Any) -> Any:
+        self._prepare_step(as_data(x, y))
+        return super().train_on_batch(x, y, *args, **kwargs)
+
+    def evaluate(
+        self, x: Any = None, y: Any = None, batch_size: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Score as `keras.Model.evaluate` does, with the same arguments."""
+        x = for_keras(x, self.distribute_strategy)
+        with self._test_size.during(x, batch_size):
+            return super().evaluate(x, y, batch_size, *args, **kwargs)
+
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        """Predict as `keras.Model.predict` does, with the same arguments."""
+        return super().predict(for_keras(x, self.distribute_strategy), *args, **kwargs)
+
+    def compute_loss(
+        self,
+        x: Tree = None,
+        y: Tree = None,
+        y_pred: Tree = None,
+        sample_weight: Tree = None,
+        training: bool = True,
+    ) -> Any:
+        if replicas.count() == 1 and not internals.output_loss_trackers(self):
+            return super().compute_loss(x, y, y_pred, sample_weight, training)
+        return steps.replica_loss(self, y, y_pred, sample_weight)
+
+    def compute_metrics(self, x: Tree, y: Tree, y_pred: Tree, sample_weight: Tree = None) -> Any:
+        return super().compute_metrics(*replicas.own((x, y, y_pred, sample_weight)))
+
+    def get_metrics_result(self) -> Logs:
+        result = super().get_metrics_result
+        if replicas.count() == 1:
+            return result()
+        return tf.distribute.get_replica_context().merge_call(lambda _: result())
+
+    @property
+    def distribute_strategy(self) -> Any:
+        strategy = super().distribute_strategy
+        return strategies.WholeBatches(strategy) if strategy.num_replicas_in_sync > 1 else strategy
+
+    @property
+    def output_names(self) -> list[str] | None:
+        """Lets `compile` and `fit` take dictionaries keyed by the network's output names."""
+        return getattr(self.network, "output_names", None)
+
+    def _symbolic_build(self, iterator: Any = None, data_batch: Tree = None) -> None:
+        super()._symbolic_build(iterator, strategies.shaped_like(data_batch))
+
+    def make_train_function(self, force: bool = False) -> None:
+        if force or self.train_function is None:
+            super().make_train_function(force)
+            self.train_function = strategies.step_function(
+                self, self.train_step, self.train_function, self._train_size
+            )
+
+    def make_test_function(self, force: bool = False) -> None:
+        check_steps(self, self.network)
+        if force or self.test_function is None:
+            super().make_test_function(force)
+            self.test_function = strategies.step_function(
+                self, self.test_step, self.test_function, self._test_size
+            )
+
+    def make_predict_function(self, force: bool = False) -> None:
+        if self.distribute_strategy.num_replicas_in_sync == 1:
+            super().make_predict_function(force)
+        elif force or self.predict_function is None:
+            self.predict_function = strategies.predict_function(self)
+
+    # Saving
+
+    def save(self, filepath: Any, overwrite: bool = True, **kwargs: Any) -> None:
+        """Save as Keras does. A local `.keras` file is replaced whole or not at all."""
+        saving.save(self, filepath, overwrite, **kwargs)
+
+    def save_own_variables(self, store: Any) -> None:
+        self._saver.write(store)
+
+    def load_own_variables(self, store: Any) -> None:
+        self._saver.read(store)
+
+    def get_config(self) -> dict[str, Any]:
+        network = keras.saving.serialize_keras_object(self.network)
+        own = {"name": self.name, "dtype": self.dtype_policy.name, "network": network}
+        return stamped(own | self.settings())
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        config = unstamped(config)
+        network = keras.saving.deserialize_keras_object(config.pop("network"), custom_objects)
+        return cls(network, **config)
+
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        self.build(config["input_shape"])  # Keras's own would hide the reason for a failure

@@ -7,15 +7,15 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from keras.callbacks import LambdaCallback
 
-from ..aliases import Logs, State, Tree
+from ..aliases import Logs, Tree
 from ..arguments import check_amount, check_choice, check_count
-from ..compat import internals, replicas
+from ..compat import internals, replicas, steps
 from ..training.fit_data import ArrayData, FitData
-from ..training.settings import listed
 from .batch_matching import loss_gamma, match, spread_gamma
 from .distributed_model import DistributedModel
-from .diw_state import DIWState, read_target
+from .diw_state import DIWState, RowWeights, read_target
 from .hidden_features import head_layers, hidden_features
 from .row_losses import row_losses, times_sample_weight
 
@@ -79,13 +79,13 @@ class DIWModel(DistributedModel):
         self.target_batch_size = target_batch_size
         self._epochs_seen = internals.add_state(self, "epochs_seen", dtype="float64")
         self._steps_seen = internals.add_state(self, "steps_seen", dtype="int64")
-        self._matching: DIWState | None = None
-        self._loaded_row_weights: np.ndarray | None = None
+        self._rows = RowWeights()
+        self._saver.parts.append(self._rows)
 
     def train_step(self, data: Tree) -> Logs:
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
         x, row = (x["inputs"], x[_ROW]) if isinstance(x, dict) and _ROW in x else (x, None)
-        state = self._matching
+        state = self._rows.matching
         if state is None:
             raise ValueError("DIWModel has no target data yet. Call `fit(..., target_data=...)`.")
 
@@ -106,16 +106,19 @@ class DIWModel(DistributedModel):
             if self.network.non_trainable_variables:
                 source = describe(y, self(x, training=False), sample_weight)
 
-            def reweight(y_pred: Any) -> Any:
+            with tf.GradientTape() as tape:
+                y_pred = self(x, training=True)
                 rows = describe(y, y_pred, sample_weight) if source is None else source
                 weights = tf.stop_gradient(self._weigh(state, replicas.gather(rows), target))
-                if row is not None:  # as floats, since GPUs lack a kernel for gathering int64
-                    places = tf.cast(replicas.gather(tf.cast(row, tf.float64)), tf.int64)
-                    state.weights.scatter_update(tf.IndexedSlices(weights, places))
-                weights = replicas.local(weights, x)
-                return times_sample_weight(self, y, y_pred, sample_weight, weights)
-
-            return self._descend(x, y, sample_weight, reweight)
+                local = times_sample_weight(
+                    self, y, y_pred, sample_weight, replicas.local(weights, x)
+                )
+                loss = self.optimizer.scale_loss(steps.logged_loss(self, x, y, y_pred, local))
+        if row is not None:  # as floats, since GPUs lack a kernel for gathering int64
+            places = tf.cast(replicas.gather(tf.cast(row, tf.float64)), tf.int64)
+            state.weights.scatter_update(tf.IndexedSlices(weights, places))
+        steps.apply(self, tape.gradient(loss, self.trainable_weights))
+        return self.compute_metrics(x, y, y_pred, sample_weight)
 
     def _describe_target(self, state: DIWState, batch: Any, describe: Any) -> tf.Tensor:
         """Draw the next target batch, and share its forward pass between the replicas."""
@@ -179,21 +182,13 @@ class DIWModel(DistributedModel):
         The rows are those of the last `fit` or fragment. The lowest weights mark suspect labels.
         Sample weights are not included, and all weights are 1 until the warm-up has ended.
         """
-        weights = self._row_weights()
+        weights = self._rows.read()
         if weights is None:
             raise AttributeError(
                 "There are no row weights. They come from `fit` on arrays: the rows of a dataset "
                 "or generator have no fixed positions."
             )
         return weights
-
-    def _row_weights(self) -> np.ndarray | None:
-        if self._matching is None or self._matching.rows is None:
-            return self._loaded_row_weights
-        return self._matching.weights.numpy()[: self._matching.rows]
-
-    def _allows_padding(self) -> bool:
-        return False
 
     def _start_fit(
         self,
@@ -213,15 +208,17 @@ class DIWModel(DistributedModel):
         if self.transform == "hidden":
             self._require_classifier(fragment, target)
             counts += np.bincount(np.asarray(self._groups(target.y), int), minlength=len(counts))
-        if self._matching is None or self._matching.spec != str(target.spec):
+        if self._rows.matching is None or self._rows.matching.spec != str(target.spec):
             with self.distribute_strategy.scope():
-                self._matching = DIWState(target, len(counts))
+                self._rows.matching = DIWState(target, len(counts))
             self._retrace()
         rows = fragment.rows if isinstance(fragment, ArrayData) else None
-        self._matching.start(
-            target.take(self._rng("target").permutation(target.rows)), counts, rows
-        )
-        self._loaded_row_weights = None
+        shuffled = target.take(self._seeds.rng("target").permutation(target.rows))
+        self._rows.from_state({})
+        self._rows.matching.start(shuffled, counts, rows)
+        # The step counts epochs by their rows, which a stream does not tell.
+        counter = LambdaCallback(on_epoch_end=lambda *_: self._epochs_seen.assign_add(1))
+        self._trainer.callbacks = [] if rows else [counter]
         if not isinstance(fragment, ArrayData):
             return fragment
         return replace(fragment, x={"inputs": fragment.x, _ROW: np.arange(fragment.rows)})
@@ -240,15 +237,6 @@ class DIWModel(DistributedModel):
                 "output, one class per row, and a Dense or convolution layer. Use transform='loss'."
             )
 
-    def _keras_fit(self, callbacks: Any = None, **arguments: Any) -> keras.callbacks.History:
-        if self._matching is not None and self._matching.rows is None:
-            # The step counts epochs by their rows, which a stream does not tell.
-            counter = keras.callbacks.LambdaCallback(
-                on_epoch_end=lambda *_: self._epochs_seen.assign_add(1)
-            )
-            callbacks = [counter, *listed(callbacks)]
-        return super()._keras_fit(callbacks, **arguments)
-
     def reset(self) -> None:
         """Start again from the warm-up, with a fresh optimizer, but keep the compiled code.
 
@@ -257,23 +245,11 @@ class DIWModel(DistributedModel):
         super().reset()
         self._epochs_seen.assign(0)
         self._steps_seen.assign(0)
-        self._loaded_row_weights = None
-        if self._matching is not None:
-            self._matching.rows = None
+        self._rows.from_state({})
 
     def settings(self) -> dict[str, Any]:
         names = "transform", "warmup_epochs", "ridge", "target_batch_size"
         return super().settings() | {name: getattr(self, name) for name in names}
-
-    def _own_state(self) -> State:
-        weights = self._row_weights()
-        return super()._own_state() | ({} if weights is None else {"row_weights": weights})
-
-    def _restore_own(self, state: State) -> None:
-        super()._restore_own(state)
-        self._loaded_row_weights = state.get("row_weights")
-        if self._matching is not None:
-            self._matching.rows = None
 
 
 def _are_classes(y: np.ndarray, count: int) -> bool:

@@ -8,9 +8,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from ..aliases import State
 from ..compat.row_variable import RowVariable
 from ..compat.specs import map_arrays
 from ..compat.split_batch import gathered
+from ..states import Part
 from ..training.fit_data import ArrayData, FitData, unpack_data
 
 
@@ -93,3 +95,24 @@ class DIWState:
         source = self.source_counts.assign_add(tf.reduce_sum(classes, axis=0))
         target = self.target_counts * tf.sign(source)
         return tf.math.divide_no_nan(target * tf.reduce_sum(source), source * tf.reduce_sum(target))
+
+
+class RowWeights(Part):
+    """The weight that each training row last had: in a `matching` state, or as it was saved."""
+
+    def __init__(self) -> None:
+        self.matching: DIWState | None = None
+        self._saved: np.ndarray | None = None
+
+    def read(self) -> np.ndarray | None:
+        if self.matching is None or self.matching.rows is None:
+            return self._saved
+        return self.matching.weights.numpy()[: self.matching.rows]
+
+    def to_state(self) -> State:
+        return {} if (weights := self.read()) is None else {"row_weights": weights}
+
+    def from_state(self, state: State) -> None:
+        self._saved = state.get("row_weights")
+        if self.matching is not None:
+            self.matching.rows = None

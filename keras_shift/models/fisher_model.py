@@ -15,23 +15,30 @@ from keras.callbacks import History
 
 from ..aliases import Logs, Tree
 from ..arguments import check_amount, check_choice, check_count
-from ..compat import internals, replicas
+from ..compat import internals, replicas, steps
+from ..compat.copying import Copier, compile_like
 from ..compat.specs import map_arrays
 from ..compat.variables import value_of
 from ..fisher.measuring import ESTIMATORS
+from ..fisher.structures import STRUCTURES
 from ..fisher.weights import Weights
-from ..rehearsal import REHEARSALS, Moments
+from ..rehearsal import REHEARSALS, Moments, Store
 from ..rehearsal.stand_ins import StandIns
+from ..training.checks import is_ours
 from ..training.fit_data import ArrayData, FitData, as_data, is_stream
+from ..training.identity import model_identity
+from ..training.sequence import FragmentSequence
 from ..training.settings import FitSettings
 from ..training.strength_search import StrengthSearch
+from .distributed_model import DistributedModel
+from .held_memory import HeldMemory
 from .lesson import Summariser
+from .memory import Contents, Memory
 from .objective import Objective
-from .remembering_model import RememberingModel
 
 
 @keras.saving.register_keras_serializable(package="keras_shift")
-class FisherModel(RememberingModel):
+class FisherModel(DistributedModel):
     """Trains a network on one fragment at a time, and keeps what earlier fragments taught.
 
     A fragment is a part of the training data that cannot be pooled with the rest, such as a site or
@@ -100,7 +107,8 @@ class FisherModel(RememberingModel):
         measure_on: str = "draws",
         **kwargs: Any,
     ) -> None:
-        super().__init__(network, structure, seed, **kwargs)
+        super().__init__(network, seed, **kwargs)
+        self._structure = check_choice("structure", structure, ("auto", *STRUCTURES))
         self._rehearsal = check_choice("rehearsal", rehearsal, (None, *REHEARSALS))
         if rehearsal_size is None:
             rehearsal_size = REHEARSALS[rehearsal].default_size if rehearsal else None
@@ -113,31 +121,28 @@ class FisherModel(RememberingModel):
         self._trace_strength = check_amount("trace_strength", trace_strength)
         self._damping = check_amount("damping", damping, most=1)
         self.decay, self.measure_on = decay, measure_on
+        self.held = HeldMemory(self, self._memory_changed)
+        self._saver.parts.append(self.held)
+        self._saver.read_format_1 = self.held.read_format_1
         self._penalty_tracker = keras.metrics.Mean(name="penalty")
-        self._objective: Objective | None = None
-        self._has_penalty = False
+        self._derived: tuple[Objective, Summariser] | None = None
         self.strength = strength
 
     def train_step(self, data: Tree) -> Logs:
         x, y, sample_weight = batch = keras.utils.unpack_x_y_sample_weight(data)
-        if self._objective is None or not self._objective.is_current:  # in the user's own loop
+        if self._derived is None or not self._objective.is_current:  # in the user's own loop
             with tf.init_scope():
                 self._prepare_step(as_data(*map_arrays(_zeros_like, (x, y))))
-        objective = self._ready_objective()
         with tf.GradientTape() as tape:
-            y_pred, rehearsed = objective.forward(x)
-            loss = tf.cast(self._logged_loss(x, y, y_pred, sample_weight, True), tf.float32)
+            y_pred, rehearsed = self._objective.forward(x)
+            loss = tf.cast(steps.logged_loss(self, x, y, y_pred, sample_weight), tf.float32)
             penalty = tf.constant(0.0)
             if self.trace_strength:
-                penalty = self.trace_strength * objective.fisher.mean_trace(batch)
-            share = objective.present_share()  # 1 without rehearsal
-            loss = self.optimizer.scale_loss(share * (loss + penalty) + (1 - share) * rehearsed)
-        gradients = tape.gradient(loss, self.trainable_weights)
-        if self._has_penalty:  # its gradient is known in closed form
-            anchored, gradients = objective.penalised(gradients)
-            penalty += anchored
-        self._log_part(self._penalty_tracker, penalty, x)
-        self._apply(gradients)
+                penalty = self.trace_strength * self._summariser.fisher.mean_trace(batch)
+            share = self._objective.present_share()  # 1 without rehearsal
+            loss = share * (loss + penalty) + (1 - share) * rehearsed
+        penalty += self._objective.descend(tape, loss)
+        steps.log_part(self._penalty_tracker, penalty, x)
         return self.compute_metrics(x, y, y_pred, sample_weight)
 
     def consolidate(
@@ -167,7 +172,7 @@ class FisherModel(RememberingModel):
         fragment = as_data(x, y, sample_weight, class_weight)
         self._accept(fragment)
         self._conclude(fragment, batch_size, max_examples)
-        *earlier, mark = self._kept.memory.marks
+        *earlier, mark = self.held.rest.marks
         if mark in earlier:
             warnings.warn(
                 "These rows were consolidated before, at the same weights, so they now count "
@@ -181,39 +186,12 @@ class FisherModel(RememberingModel):
         for name, value in (("batch_size", batch_size), ("max_examples", max_examples)):
             if value is not None:
                 check_count(name, value)
-        self._prepare(fragment)
         self._renew()
-        earlier, rng = self.kept_for_rehearsal(), self._rng("fisher")
-        lesson = self._summariser().lesson(fragment, earlier, rng, batch_size, max_examples)
+        self._prepare(fragment)
+        rng = self._seeds.rng("fisher")
+        lesson = self._summariser.lesson(fragment, self.held.store, rng, batch_size, max_examples)
         self.remember(self.memory().followed_by(lesson, self.decay, self.rehearsal_size))
         self._control.restore_rate()
-
-    def arrays_to_audit(self, x: Any, y: Any) -> tuple[Any, Any]:
-        """The inputs and labels as the network takes them. A subclass may read files."""
-        return x, y
-
-    def _summariser(self) -> Summariser:
-        fisher, on_draws = self._ready_objective().fisher, self.measure_on == "draws"
-        return Summariser(
-            self, self._trainer, fisher, on_draws, self.rehearsal, self.rehearsal_size
-        )
-
-    def renewed(self) -> Self:
-        """This model, or a copy in which a memory of format 2 has been measured anew, on draws."""
-        if not self._kept.memory.is_unscreened:
-            return self
-        model = self.copy()
-        model._renew()
-        return model
-
-    def _renew(self) -> None:
-        memory = self._kept.memory
-        if memory.is_unscreened and self.measure_on == "draws":
-            assert isinstance(memory.store, Moments)
-            example = StandIns(memory.store, memory.store.form).batches(2, 2, self._rng("example"))
-            self._prepare(as_data(*next(example)))
-            with self._ready_objective().at_the_anchor():
-                self._hold(self._summariser().renewed(self.memory()))
 
     def fit_fragments(
         self,
@@ -268,25 +246,80 @@ class FisherModel(RememberingModel):
             search = StrengthSearch(
                 strengths, monitor, mode, partial(internals.higher_is_better, self)
             )
+
+        def conclude(fragment: FitData) -> None:
+            if is_ours(self.consolidate):  # then the rows need not be read and checked again
+                self._conclude(fragment, max_examples=max_examples)
+                return
+            given: dict[str, Any] = fragment.as_given() | {"max_examples": max_examples}
+            x, y = given.pop("x"), given.pop("y", None)
+            self.consolidate(x, y, **{k: v for k, v in given.items() if v is not None})
+
         learner = replace(
             self._learner(),
-            conclude=partial(self._conclude, max_examples=max_examples),
-            identity=lambda: self._identity() | {"max_examples": max_examples},
+            conclude=conclude,
+            identity=lambda: model_identity(self) | {"max_examples": max_examples},
         )
-        return self._run(fragments, learner, settings, rounds, backup_dir, search)
+        sequence = FragmentSequence(learner, settings, rounds, self._bookmark, search)
+        return sequence.run(fragments, backup_dir)
 
     def penalty(self) -> tf.Tensor:
         """The present penalty for having moved the weights since the last fragment, a scalar."""
-        if not self._penalty.count("fragments"):
+        penalty = self.held.penalty
+        if not penalty.count("fragments"):
             return tf.constant(0.0)
-        weights = Weights(self.network)
-        return self._penalty.factor() * self._penalty.quadratic(weights, self.damping)[0]
+        return penalty.factor() * penalty.quadratic(Weights(self.network), self.damping)[0]
 
     def fisher_diagonal(self) -> list[np.ndarray]:
         """The Fisher's diagonal, as a mean over the examples seen. One array per weight."""
-        return Weights(self.network).diagonals(self._penalty.read().mean_diagonal())
+        return Weights(self.network).diagonals(self.held.penalty.read().mean_diagonal())
+
+    def contents(self) -> Contents:
+        """What the model has learned from, and what its saved file reveals about that data."""
+        contents = self.memory().contents()
+        if self._saver.saves_optimizer and self.compiled and value_of(self.optimizer.iterations):
+            contents.reveals.append("The optimizer's state, which echoes the last few batches.")
+        return contents
+
+    def draw(self, rows: int, seed: int = 0) -> tuple[Tree, np.ndarray]:
+        """Inputs like those that the model rehearses, and each one's class.
+
+        They are made up from the kept moments, or picked from the kept rows. One that stands for
+        several rare classes has the class −1. For regression, every row has the class 0.
+
+        Args:
+            rows: How many to draw.
+            seed: Fixes the draw.
+
+        Raises:
+            ValueError: If the model has kept no moments or rows.
+        """
+        if (store := self.held.store) is None:
+            raise ValueError(
+                'The model has kept nothing to draw from. Train it with `rehearsal="moments"`.'
+            )
+        draws = store.draw(check_count("rows", rows), np.random.default_rng(seed))
+        return store.form.packed(draws.inputs), draws.classes
+
+    def copy(self) -> Self:
+        """An independent model with the same weights and memory, and a fresh optimizer."""
+        if not self.network.built:
+            raise ValueError(
+                "The network has no weights to copy yet. Give it a `keras.Input`, or call "
+                "`model.build(input_shape)` first."
+            )
+        with self.distribute_strategy.scope():
+            return self.around(Copier()(self.network), self.memory())
+
+    def reset(self) -> None:
+        super().reset()
+        if self.built:
+            self.remember(Memory(self.held.penalty.read().emptied()))
+
+    # Settings
 
     # These are frozen into the state or the compiled steps, so they cannot be set.
+    structure = property(lambda self: self._structure)
     estimator = property(lambda self: self._estimator)
     trace_strength = property(lambda self: self._trace_strength)
     rehearsal = property(lambda self: self._rehearsal)
@@ -312,51 +345,112 @@ class FisherModel(RememberingModel):
     @property
     def strength(self) -> float:
         """The factor on the penalty. It can be set between fits."""
-        return float(value_of(self._penalty.strength))
+        return self.held.penalty.strength_now
 
     @strength.setter
     def strength(self, value: float) -> None:
-        if self._objective is not None and bool(value) != bool(self.strength):
-            self._objective.is_current = False
-        self._penalty.strength.assign(np.float64(check_amount("strength", value)))
-        self._trace_the_penalty_if_needed()
-
-    def _trace_the_penalty_if_needed(self) -> None:
-        """A model that has only had strength 0 traces no penalty, so it is exactly stock Keras."""
-        if self.strength > 0 and not self._has_penalty:
-            self._has_penalty = True
-            self._retrace()
+        is_switched = bool(value) != bool(self.strength)
+        self.held.penalty.strength.assign(np.float64(check_amount("strength", value)))
+        if is_switched:
+            self._memory_changed(is_laid_out_anew=False)
 
     def settings(self) -> dict[str, Any]:
         names = ["strength", "structure", "estimator", "decay", "trace_strength", "damping"]
         names += ["rehearsal", "rehearsal_size", "measure_on"]
         return super().settings() | {name: getattr(self, name) for name in names}
 
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        config = dict(config)
+        layout = config.pop("layout", None)
+        model = super().from_config(config, custom_objects)
+        model.held.format_1_layout = layout
+        return model
+
+    # For `merge`, `add_classes` and the other parts of the package
+
+    def memory(self) -> Memory:
+        """A copy of what the model keeps of its fragments."""
+        return self.held.read()
+
+    def kept_for_rehearsal(self) -> Store | None:
+        return self.held.store
+
+    def remember(self, memory: Memory) -> None:
+        """Go on as a model that has just concluded the fragments of `memory`."""
+        penalty, fragments = self.held.penalty, memory.posterior.fragments
+        seen = self._seen + round(fragments - penalty.count("fragments"))
+        self.held.write(memory)
+        self.held.runs = {}
+        self._fragments_seen.assign(max(seen, 0) if fragments else 0)
+        penalty.rows.assign(penalty.mean_rows())  # until the next size is known
+
+    def around(self, network: keras.Model, memory: Memory, **settings: Any) -> Self:
+        """A model like this one, and compiled like it, with another network and memory."""
+        model = type(self)(network, **self.settings() | settings)
+        if self.built:
+            model.build(self.get_build_config()["input_shape"])
+            model.remember(memory)
+        compile_like(model, self)
+        return model
+
+    def aligned_for_merge(
+        self, models: Sequence[Self], base: Self | None
+    ) -> tuple[Sequence[Self], Self | None, dict[str, Any]]:
+        """The models to merge in place of these, and settings that the result is to have.
+
+        A subclass that knows what its outputs mean can put the sites' classes in one order.
+        """
+        return models, base, {}
+
+    def arrays_to_audit(self, x: Any, y: Any) -> tuple[Any, Any]:
+        """The inputs and labels as the network takes them. A subclass may read files."""
+        return x, y
+
+    def renewed(self) -> Self:
+        """This model, or a copy in which a memory of format 2 has been measured anew, on draws."""
+        model = self.copy() if self.held.rest.is_unscreened else self
+        model._renew()
+        return model
+
+    def _renew(self) -> None:
+        if self.held.rest.is_unscreened and self.measure_on == "draws":
+            store = self.held.rest.store
+            assert isinstance(store, Moments)
+            examples = StandIns(store, store.form).batches(2, 2, np.random.default_rng(0))
+            self._prepare(as_data(*next(examples)))
+            self.held.write(self._summariser.renewed(self.memory()))
+
+    # Getting ready to train
+
+    def build(self, input_shape: Any) -> None:
+        if not self.built:
+            super().build(input_shape)
+            self.held.lay_out()
+
     def test_step(self, data: Tree) -> Logs:
         logs = super().test_step(data)
         return {name: value for name, value in logs.items() if name != self._penalty_tracker.name}
 
-    # Getting ready to train
-
     def _prepare(self, example: FitData) -> None:
         super()._prepare(example)
-        if self._objective is None or self._objective.trainer is not self._trainer:
-            self._objective = Objective(self, self._trainer, self._penalty)
-
-    def _allows_padding(self) -> bool:
-        return not self.trace_strength
+        if self._derived is None or self._summariser.trainer is not self._trainer:
+            summariser = Summariser(self, self._trainer, self.held.penalty)
+            self._derived = Objective(self, self.held.penalty, self.damping), summariser
 
     def _prepare_step(self, batch: FitData) -> None:
+        self._renew()
         super()._prepare_step(batch)
-        if not self._ready_objective().is_current:
+        if not self._objective.is_current:
             self._start_objective(batch.rows or 32, math.inf)
 
     def _start_fit(self, fragment: FitData, batch_size: int, epochs: int, **extras: Any) -> FitData:
-        self._prepare(fragment)
         self._renew()
         self._prepare(fragment)
-        self._note_origin()
-        if self.rehearsal and self._seen and not self._kept.memory.marks:
+        penalty = self.held.penalty
+        if not self._seen:
+            self.held.note_origin()
+        elif self.rehearsal and not self.held.rest.marks:
             warnings.warn(
                 "The model has the Fisher of earlier fragments, but nothing of theirs to rehearse. "
                 "`set_weights` does not carry that; `copy`, `save` and `save_weights` do.",
@@ -367,12 +461,11 @@ class FisherModel(RememberingModel):
                 self._trainer.check(fragment)  # which counts its rows, if it has an end
                 if self.rehearsal:
                     fragment.count_rows()
-            is_counted = isinstance(fragment, ArrayData) or fragment.rows is not None
-            self._penalty.rows.assign(fragment.rows if is_counted else self._penalty.mean_rows())
+            penalty.rows.assign(penalty.mean_rows() if fragment.rows is None else fragment.rows)
         if self.rehearsal and is_stream(fragment.fit_arguments["x"]):
             batch_size = int(replicas.rows(fragment.example(batch_size)))
-        steps = epochs * math.ceil(float(self._penalty.rows.numpy()) / batch_size)
-        self._start_objective(batch_size, steps)
+        count = epochs * math.ceil(float(value_of(penalty.rows)) / batch_size)
+        self._start_objective(batch_size, count)
         return super()._start_fit(fragment, batch_size, epochs, **extras)
 
     def _train(self, fragment: FitData, settings: FitSettings) -> History:
@@ -380,45 +473,31 @@ class FisherModel(RememberingModel):
         history.strength, history.strength_scores = self.strength, {}
         return history
 
-    def _start_objective(self, batch_size: int, steps: float) -> None:
-        self._trace_the_penalty_if_needed()  # `set_weights` may have changed the strength
-        rng = self._rng(f"draws from step {self.optimizer.iterations.numpy()}")
-        variant = self._ready_objective().start(self.kept_for_rehearsal(), batch_size, steps, rng)
+    def _start_objective(self, batch_size: int, count: float) -> None:
+        rng = self._seeds.rng(f"draws from step {self.optimizer.iterations.numpy()}")
+        variant = self._objective.start(self.held.store, batch_size, count, rng)
         if variant != self._trainer.variant:
             self._trainer.variant, self.train_function = variant, None
 
-    def _ready_objective(self) -> Objective:
-        assert self._objective is not None
-        return self._objective
-
     def _memory_changed(self, is_laid_out_anew: bool) -> None:
-        self._trace_the_penalty_if_needed()
         if is_laid_out_anew:
-            self._objective = None
+            self._derived = None
             self._retrace()
-        elif self._objective is not None:
+        elif self._derived is not None:
             self._objective.is_current = False
 
-    def _finish_loading(self) -> None:
-        is_old = int((self._loading.arrays or {}).get("format_version", 1)) < 3
-        super()._finish_loading()
-        memory = self.memory()
-        is_chosen = not is_old and (self.measure_on == "rows" or memory.posterior.is_diagonal)
-        if memory.posterior.real_rows and not is_chosen:
-            remedy = "Train it again from the start before you share it."
-            if memory.is_unscreened:
-                remedy = "Its next save after training or merging will not."
-            warnings.warn(f"This file holds {memory.fisher_reveals()} {remedy}", stacklevel=2)
-        if (store := self._kept.memory.store) is not None and store.kind != self.rehearsal:
-            self._hold(replace(self.memory(), store=None))
-            warnings.warn(
-                f"The file holds {store.kind}, but the model has rehearsal={self.rehearsal!r}, so "
-                f'they were left out. Create it with rehearsal="{store.kind}" to go on with them.',
-                stacklevel=2,
-            )
-
     def _earlier_loss(self) -> float:
-        return self._ready_objective().earlier_loss()
+        return self._objective.earlier_loss()
+
+    @property
+    def _objective(self) -> Objective:
+        assert self._derived is not None
+        return self._derived[0]
+
+    @property
+    def _summariser(self) -> Summariser:
+        assert self._derived is not None
+        return self._derived[1]
 
 
 def _zeros_like(leaf: Any) -> np.ndarray:

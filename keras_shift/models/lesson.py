@@ -7,7 +7,7 @@ a sum over the real rows' gradients can be taken apart into the rows again.
 import collections
 import warnings
 from collections.abc import Generator, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import keras
 import numpy as np
@@ -16,8 +16,11 @@ from ..aliases import Batch
 from ..compat.loss_terms import loss_terms
 from ..compat.split_batch import rows_of
 from ..disclosure import FEWEST_ROWS
+from ..fisher.layout import covering, measurable
 from ..fisher.measuring import FisherPass
+from ..fisher.penalty import Penalty
 from ..fisher.posterior import Posterior
+from ..fisher.weights import Weights
 from ..rehearsal import REHEARSALS, Moments, Store
 from ..rehearsal.moments import UNLIMITED
 from ..rehearsal.pooled_sample import PooledSample
@@ -32,22 +35,47 @@ from ..training.trainer import Trainer
 from .memory import Memory
 
 
-@dataclass(frozen=True)
 class Summariser:
-    """Turns fragments into memories, at the present weights of a compiled model.
+    """Turns fragments into memories, at the present weights of a compiled `FisherModel`.
+
+    Making it gives `penalty` blocks for any weights that have become trainable.
 
     Attributes:
-        trainer, fisher: The model's.
-        on_draws: Whether the Fisher is measured on draws, and not on the rows.
-        rehearsal, size: The kind of store to keep, if any, and its limit.
+        trainer: The model's. A new one outdates this.
+        fisher: Measures the blocks.
     """
 
-    model: keras.Model
-    trainer: Trainer
-    fisher: FisherPass
-    on_draws: bool
-    rehearsal: str | None
-    size: int
+    def __init__(self, model: keras.Model, trainer: Trainer, penalty: Penalty) -> None:
+        self.model, self.trainer, self._penalty = model, trainer, penalty
+        self.rehearsal: str | None = model.rehearsal
+        self.size: int = model.rehearsal_size
+        self._weights = weights = Weights(model.network)
+        if not weights.trainable:
+            raise ValueError("The network has no trainable weights. Unfreeze a layer.")
+        held = penalty.read()
+        posterior = covering(held, weights, model.structure)
+        new = posterior.shapes.keys() - held.shapes.keys()
+        if new and held.fragments and model.kept_for_rehearsal() is None:
+            warnings.warn(
+                f"The weight {weights.variables[min(new)].path} was frozen during the earlier "
+                "fragments, so the penalty cannot hold it to them. Train it at a low rate.",
+                stacklevel=2,
+            )
+        self.fisher = self._pass_for(posterior)
+        if model.trace_strength or any(block.kind == "kronecker" for block in posterior.blocks):
+            possible = measurable(posterior, weights, self.fisher.plan.taps)
+            if possible is not posterior:
+                posterior, self.fisher = possible, self._pass_for(possible)
+                _ = self.fisher.plan  # made now, since it cannot be traced inside a step
+        penalty.write(posterior)
+
+    def _pass_for(self, posterior: Posterior) -> FisherPass:
+        example = self.trainer.batch, self.trainer.outputs
+        return FisherPass(self.model, self._weights, posterior, *example, self.model.estimator)
+
+    @property
+    def on_draws(self) -> bool:
+        return self.model.measure_on == "draws"
 
     def lesson(
         self,
@@ -60,6 +88,7 @@ class Summariser:
         """The memory of `fragment` alone, from `most` of its rows. Its store must fit `earlier`."""
         seed, batch_size = int(rng.integers(2**62)), self.fisher.batch_size(batch_size)
         sizes: list[int] = []
+        traits: list[np.ndarray] = []  # of these rows, and the same whenever they are measured
 
         def read() -> Iterable[Batch]:
             sizes.clear()
@@ -89,8 +118,10 @@ class Summariser:
                     count = stand_ins.count_for(rows, most)
                     posterior = self._of_draws(stand_ins, count, seed, batch_size)
                     posterior = replace(posterior, rows=rows, all_rows=rows)
+                    traits = [each.mean for each in stand_ins.moments.components]
                 except TooFewRowsError as error:
                     posterior, problem = self._nothing(rows, error), None
+                    traits = [np.array(seed)]
                 except CannotKeepError as error:
                     of_rows = of_rows or self.fisher.measure(read(), seed, batch_size)
                     posterior = _diagonal(of_rows, error, is_told=bool(problem))
@@ -102,8 +133,8 @@ class Summariser:
             )
         factor = (fragment.rows or rows) / rows
         posterior = replace(_finite(posterior) * factor, fragments=1.0)
-        diagonals = (block.diagonal() for block in posterior.blocks)
-        mark = checksum([*posterior.anchor.values(), *diagonals])
+        traits = traits or [block.diagonal() for block in posterior.blocks]
+        mark = checksum([*posterior.anchor.values(), *traits])
         return Memory(posterior, store and store.scaled(factor), (mark,))
 
     def renewed(self, memory: Memory) -> Memory:
@@ -117,7 +148,8 @@ class Summariser:
         else:
             stand_ins = StandIns.unlabelled(store, self.fisher.terms)
             count, batch_size = StandIns.count_for(np.inf), self.fisher.batch_size(None)
-            new = _finite(self._of_draws(stand_ins, count, 0, batch_size))
+            with self._penalty.at_the_anchor(self._weights):
+                new = _finite(self._of_draws(stand_ins, count, 0, batch_size))
         posterior = replace(posterior, blocks=new.blocks, real_rows=new.real_rows)
         return replace(memory, posterior=posterior, store=store)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.special
+from sklearn.utils.extmath import randomized_svd
 
 from .. import disclosure
 from . import categories
@@ -158,15 +159,13 @@ def _before_clipping(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.
 def leading_directions(spread: np.ndarray, rank: int) -> np.ndarray:
     """`rank` rows `D` for which `Dᵀ D` is nearest to `spreadᵀ spread`, the largest first."""
     rank = min(rank, *spread.shape)
-    if min(spread.shape) > 2 * rank + 64:  # subspace iteration is faster
-        basis = np.random.default_rng(0).standard_normal((len(spread), rank + 16), np.float32)
-        for _ in range(2):
-            basis = np.linalg.qr(spread @ (spread.T @ basis))[0]
-        spread = basis.T @ spread
-    elif len(spread) > spread.shape[1]:
-        spread = np.asarray(np.linalg.qr(spread, "r"))
-    vectors = np.linalg.eigh(spread @ spread.T)[1]
-    return vectors.T[::-1][:rank] @ spread
+    if rank and min(spread.shape) > 2 * rank + 64:  # subspace iteration is faster
+        _, lengths, directions = randomized_svd(
+            spread, rank, n_oversamples=16, n_iter=2, random_state=0
+        )
+    else:
+        _, lengths, directions = np.linalg.svd(spread, full_matrices=False)
+    return lengths[:rank, None] * directions[:rank]
 
 
 def _divided(part: np.ndarray, whole: np.ndarray) -> np.ndarray:

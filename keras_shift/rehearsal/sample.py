@@ -10,16 +10,11 @@ import keras
 import numpy as np
 
 from ..aliases import Batch, Tree
-from ..compat.loss_terms import LossTerm
+from ..compat.loss_terms import LossTerm, label_kind
 
 _FEWEST_ROWS = 16
 _MOST_BYTES = 2**28
 _MOST_STEP_CLASSES = 64
-_LIKE_CROSS_ENTROPY = {
-    keras.losses.binary_focal_crossentropy: "binary",
-    keras.losses.categorical_focal_crossentropy: "one_hot",
-    keras.losses.kl_divergence: "one_hot",
-}
 
 
 class Rows(NamedTuple):
@@ -199,11 +194,6 @@ def _step_weights(term: LossTerm) -> np.ndarray:
     return np.broadcast_to(weights.T, shape[::-1]).T
 
 
-def kind_of(term: LossTerm) -> str | None:
-    """`term.kind`, also for the losses that take the labels of a cross-entropy."""
-    return term.kind or _LIKE_CROSS_ENTROPY.get(getattr(term.loss, "fn", None))
-
-
 def _specs(leaves: list[np.ndarray]) -> list[tuple[list[int], str]]:
     return [(list(leaf.shape[1:]), leaf.dtype.name) for leaf in leaves]
 
@@ -211,8 +201,11 @@ def _specs(leaves: list[np.ndarray]) -> list[tuple[list[int], str]]:
 def class_term(terms: Sequence[LossTerm]) -> int | None:
     """The position of the first loss that sorts rows into classes."""
     for position, term in enumerate(terms):
-        is_two_way = kind_of(term) == "binary" and tuple(term.y_pred.shape[1:]) in ((), (1,))
-        if is_two_way or kind_of(term) in ("sparse", "one_hot"):
+        is_two_way = label_kind(term.loss) == "binary" and tuple(term.y_pred.shape[1:]) in (
+            (),
+            (1,),
+        )
+        if is_two_way or label_kind(term.loss) in ("sparse", "one_hot"):
             return position
     return None
 
@@ -228,9 +221,11 @@ def classes_of(terms: Sequence[LossTerm], rows: int) -> tuple[np.ndarray, int, b
         return nothing
     term = terms[position]
     axis = term.option("axis", -1)
-    labels = term.y_true.argmax(axis) if kind_of(term) == "one_hot" else np.round(term.y_true)
+    labels = (
+        term.y_true.argmax(axis) if label_kind(term.loss) == "one_hot" else np.round(term.y_true)
+    )
     labels = labels.reshape(rows, -1).astype(int)
-    count = 2 if kind_of(term) == "binary" else term.y_pred.shape[axis]
+    count = 2 if label_kind(term.loss) == "binary" else term.y_pred.shape[axis]
     if len(term.y_pred.shape) <= 2 and term.option("ignore_class") is None:
         return labels[:, 0], count, True
     if count is None or count > _MOST_STEP_CLASSES:

@@ -15,8 +15,8 @@ import tensorflow as tf
 
 from ..aliases import Tree
 from ..compat import internals
-from ..compat.loss_terms import LossTerm, loss_terms
-from .sample import class_term, kind_of
+from ..compat.loss_terms import LossTerm, label_kind, loss_terms
+from .sample import class_term
 
 _CLASS_SHARE = 0.5
 
@@ -41,7 +41,7 @@ def targets(terms: Sequence[LossTerm], classes: np.ndarray | None) -> list[np.nd
     found = [_as_labels(term) for term in terms]
     if classes is not None and (position := class_term(terms)) is not None:
         predicted, known = found[position], classes >= 0
-        if kind_of(terms[position]) == "binary":
+        if label_kind(terms[position].loss) == "binary":
             drawn = classes.reshape(predicted.shape)
         else:
             drawn = classes[:, None] == np.arange(predicted.shape[1])
@@ -51,9 +51,9 @@ def targets(terms: Sequence[LossTerm], classes: np.ndarray | None) -> list[np.nd
 
 def _as_labels(term: LossTerm) -> np.ndarray:
     output = np.array(term.y_pred, np.float32)
-    if kind_of(term) in (None, "squared") or not term.option("from_logits"):
+    if label_kind(term.loss) in (None, "squared") or not term.option("from_logits"):
         return output
-    if kind_of(term) == "binary":
+    if label_kind(term.loss) == "binary":
         return scipy.special.expit(output)
     return scipy.special.softmax(output, term.option("axis", -1))
 
@@ -67,7 +67,7 @@ def as_losses_read(model: keras.Model, y_pred: Tree) -> Tree:
         id(term.y_pred): found
         for term in loss_terms(model, None, y_pred, None)
         if (found := internals.logits_of(term.y_pred)) is not None
-        and kind_of(term)
+        and label_kind(term.loss)
         and term.option("from_logits")
     }
     return keras.tree.map_structure(lambda output: logits.get(id(output), output), y_pred)
@@ -86,7 +86,7 @@ def _soft(term: LossTerm) -> keras.Loss:
         or getattr(term.loss, "fn", None) in _DISTANCES
     ):
         return term.loss
-    if kind := kind_of(term):
+    if kind := label_kind(term.loss):
         options["from_logits"] = term.option("from_logits", False)
         if kind == "binary":
             return keras.losses.BinaryCrossentropy(**options)

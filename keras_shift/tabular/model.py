@@ -11,8 +11,6 @@ import keras
 import numpy as np
 from scipy.special import softmax
 
-from ..aliases import State
-from ..compat import internals
 from ..data import Coding, DataError, Dataset, DataWarning, load
 from ..data.parts import read_parts
 from ..data.sources import Source, is_source
@@ -20,7 +18,6 @@ from ..models.fisher_model import FisherModel
 from ..models.memory import Contents
 from ..models.widening import add_classes
 from ..rehearsal import Moments
-from ..states import without
 from ..text import listing, quote
 from . import checks, defaults, exporting, screening, storage
 from .aligning import joint_classes, joint_history, output_positions
@@ -65,6 +62,7 @@ class TabularModel(FisherModel):
         self.coding = coding if isinstance(coding, Coding) else Coding.from_config(coding)
         self.lessons = tuple(Lesson(**lesson) for lesson in lessons)
         self.from_logits = from_logits
+        self._saver.saves_optimizer = False  # it echoes the last batches, and each site starts anew
 
     @classmethod
     def start(
@@ -247,8 +245,6 @@ class TabularModel(FisherModel):
 
     # Copying, merging and saving
 
-    _saves_its_optimizer = False  # it echoes the last batches, and each site starts a new one
-
     def contents(self) -> Contents:
         """What the model has learned from, and what its saved file reveals about that data."""
         contents = super().contents()
@@ -258,19 +254,6 @@ class TabularModel(FisherModel):
                 "Each file or group that it learned from is named, with its number of rows."
             ]
         return replace(contents, reveals=reveals + (contents.reveals if contents.rows else []))
-
-    def save_own_variables(self, store: Any) -> None:
-        if self.compiled:  # Keras turns to the optimizer after this
-            internals.leave_unsaved(self.optimizer)
-        super().save_own_variables(store)
-
-    def load_own_variables(self, store: Any) -> None:
-        if self.compiled:
-            internals.leave_unsaved(self.optimizer)
-        super().load_own_variables(store)
-
-    def _saved_state(self) -> State:
-        return without(super()._saved_state(), "runs")  # each holds an optimizer's state
 
     def _renew(self) -> None:
         store = self.kept_for_rehearsal()

@@ -21,14 +21,13 @@ class DivergenceError(ValueError):
     """Training or consolidation produced NaN, infinity or finite nonsense."""
 
 
-STEP_METHODS = ("train_step", "test_step", "compute_loss", "compute_metrics")
+_STEP_METHODS = ("train_step", "test_step", "compute_loss", "compute_metrics")
 
 
 def check_steps(model: keras.Model, network: keras.Layer) -> None:
     """Refuse a network with training code of its own, which the model around it would not run."""
-    for name in STEP_METHODS if isinstance(network, keras.Model) else ():
-        is_ours = getattr(model, name).__module__.startswith("keras_shift.")
-        if is_ours and not is_stock(getattr(network, name)):
+    for name in _STEP_METHODS if isinstance(network, keras.Model) else ():
+        if is_ours(getattr(model, name)) and not is_stock(getattr(network, name)):
             raise ValueError(
                 f"The network '{network.name}' has a `{name}` of its own, which "
                 f"{type(model).__name__} would not run. Pass its loss and metrics to `compile()`, "
@@ -166,6 +165,11 @@ def _check_labels(labels: np.ndarray, term: LossTerm, first_row: int) -> None:
             "use sparse_categorical_crossentropy."
         )
         _refuse((labels < 0) | (labels > 1), labels, "label", remedy, first_row)
+
+
+def is_ours(method: Any) -> bool:
+    """Whether a model's method is this package's, and not a subclass's."""
+    return (getattr(method, "__module__", None) or "").startswith("keras_shift.")
 
 
 def is_stock(function: Any) -> bool:

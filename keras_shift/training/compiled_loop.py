@@ -22,23 +22,8 @@ Epochs: TypeAlias = Callable[[np.ndarray], dict[str, np.ndarray]]
 """Takes the rows' order in each epoch, `(epochs, rows)`, and returns each epoch's logs."""
 
 
+# A GPU cannot gather narrow integers outside XLA, so they wait as floats that hold them.
 _WIDER = {tf.uint8: tf.half, tf.int8: tf.half, tf.uint16: tf.float32, tf.int16: tf.float32}
-
-
-def on_device(arrays: Tree) -> Tree:
-    """A GPU cannot gather narrow integers outside XLA, so they wait as floats that hold them."""
-
-    def widened(tensor: tf.Tensor) -> tf.Tensor:
-        return tf.cast(tensor, _WIDER.get(tensor.dtype, tensor.dtype))
-
-    return map_arrays(lambda array: widened(tf.convert_to_tensor(array)), arrays)
-
-
-def rows_from(data: Tree, rows: tf.Tensor, spec: Tree) -> Tree:
-    """Some `rows` of what `on_device` gave, in the dtypes of `spec` again."""
-    return keras.tree.map_structure(
-        lambda leaf, wanted: tf.cast(tf.gather(leaf, rows), wanted.dtype), data, spec
-    )
 
 
 def fits(fragment: ArrayData) -> bool:
@@ -60,7 +45,8 @@ class CompiledLoop:
 
     def bind(self, fragment: ArrayData, batch_size: int) -> Epochs:
         arrays = packed(fragment.arrays)
-        data, spec = on_device(arrays), spec_of(arrays)
+        data, spec = map_arrays(tf.convert_to_tensor, arrays), spec_of(arrays)
+        data = map_arrays(lambda leaf: tf.cast(leaf, _WIDER.get(leaf.dtype, leaf.dtype)), data)
         xla_rows = batch_size if self._model.jit_compile else None
         if (key := (str(spec), xla_rows)) not in self._functions:
             self._functions[key] = self._trace(spec_of(data), spec, xla_rows)
@@ -83,40 +69,30 @@ class CompiledLoop:
 
         def epochs(data: Tree, full: tf.Tensor, last: tf.Tensor) -> Logs:
             def batch(rows: tf.Tensor) -> Tree:
-                return rows_from(data, rows, spec)
+                return keras.tree.map_structure(
+                    lambda leaf, wanted: tf.cast(tf.gather(leaf, rows), wanted.dtype), data, spec
+                )
 
-            def epoch(index: tf.Tensor) -> Logs:
+            def epoch(index: tf.Tensor, history: Logs) -> tuple[tf.Tensor, Logs]:
                 self._model.reset_metrics()
-                logs = last_logs(lambda i: full_step(batch(full[index, i])), steps, like)
+                _, logs = tf.while_loop(
+                    lambda i, _: i < tf.shape(full)[1],
+                    lambda i, _: (i + 1, full_step(batch(full[index, i]))),
+                    (0, {name: tf.zeros(log.shape, log.dtype) for name, log in like.items()}),
+                    parallel_iterations=1,
+                )
                 has_rest = tf.shape(last)[1] > 0
-                return tf.cond(has_rest, lambda: short_step(batch(last[index])), lambda: logs)
+                ends = tf.cond(has_rest, lambda: short_step(batch(last[index])), lambda: logs)
+                return index + 1, {name: history[name].write(index, ends[name]) for name in like}
 
-            count, steps = tf.shape(full)[0], tf.shape(full)[1]
-            return stacked_logs(epoch, count, like, room=count)
+            count = tf.shape(full)[0]
+            empty = {
+                k: tf.TensorArray(v.dtype, count, element_shape=v.shape) for k, v in like.items()
+            }
+            _, history = tf.while_loop(
+                lambda i, _: i < count, epoch, (0, empty), parallel_iterations=1
+            )
+            return {name: logs.stack() for name, logs in history.items()}
 
         orders = [tf.TensorSpec([None] * rank, tf.int32) for rank in (3, 2)]
         return tf.function(epochs, autograph=False).get_concrete_function(held, *orders)
-
-
-def last_logs(step: Callable[[tf.Tensor], Logs], count: tf.Tensor, like: Logs) -> Logs:
-    """Run `step` for each number below `count`, in a graph loop. Zeros if there is none."""
-    zeros = {name: tf.zeros(log.shape, log.dtype) for name, log in like.items()}
-    return tf.while_loop(
-        lambda i, _: i < count, lambda i, _: (i + 1, step(i)), (0, zeros), parallel_iterations=1
-    )[1]
-
-
-def stacked_logs(
-    epoch: Callable[[tf.Tensor], Logs], count: tf.Tensor, like: Logs, room: tf.Tensor | int
-) -> Logs:
-    """Run `epoch` for each number below `count`, and stack its logs in arrays of `room` rows."""
-
-    def record(index: tf.Tensor, history: Logs) -> tuple[tf.Tensor, Logs]:
-        logs = epoch(index)
-        return index + 1, {name: history[name].write(index, logs[name]) for name in like}
-
-    empty = {
-        name: tf.TensorArray(log.dtype, room, element_shape=log.shape) for name, log in like.items()
-    }
-    _, history = tf.while_loop(lambda i, _: i < count, record, (0, empty), parallel_iterations=1)
-    return {name: logs.stack() for name, logs in history.items()}

@@ -12,7 +12,8 @@ import tensorflow as tf
 from keras.callbacks import History
 
 from ..aliases import Batch, Tree
-from ..compat import replicas
+from ..compat import internals, replicas
+from ..compat.loss_terms import label_kind
 from ..compat.specs import map_arrays
 from ..compat.split_batch import gathered
 from ..compat.strategies import on_replicas
@@ -91,12 +92,11 @@ class DivergenceCheck:
         train: Callable[[], History],
         fragment: FitData,
         batch_size: int,
-        earlier_loss: Callable[[], float],
-        is_first: bool,
+        earlier_loss: Callable[[], float] | None,
     ) -> History:
         """Call `train`, and refuse its result if the loss has ended far above where it began.
 
-        `earlier_loss` estimates how far the mean loss of the earlier fragments has risen.
+        `earlier_loss` estimates how far the mean loss of the earlier fragments has risen, if any.
         """
         start = list(map(value_of, self._network.weights))
         history = train()
@@ -105,7 +105,8 @@ class DivergenceCheck:
                 "The optimizer's state overflowed, so the model was put back as it was. Scale the "
                 "inputs and targets, or lower the learning rate."
             )
-        most = _MOST_FIRST_RISE if is_first else _MOST_RISE
+        most = _MOST_FIRST_RISE if earlier_loss is None else _MOST_RISE
+        earlier_loss = earlier_loss or (lambda: 0.0)
         epochs, harm = history.history.get("loss", [0]), earlier_loss()
         example = fragment.example(batch_size)
         unit = self._unit([fragment.arrays if isinstance(fragment, ArrayData) else example])
@@ -131,7 +132,8 @@ class DivergenceCheck:
 
     def _unit(self, batches: list[Batch]) -> float:
         """About the loss of a guess: 1 for classes, and the mean square of real targets."""
-        is_classifier = "crossentropy" in str(self._model.loss).lower()
+        kinds = {label_kind(loss) for _, loss, _ in internals.compiled_losses(self._model)}
+        is_classifier = bool(kinds - {None, "squared"})
         targets = [] if is_classifier else _numbers([y for _, y, _ in batches])
         weights = _numbers([weights for _, _, weights in batches])
         squares = max((float(np.mean(np.square(y, dtype=float))) for y in targets), default=1)

@@ -55,6 +55,10 @@ class ArrayData:
     def fit_arguments(self) -> dict[str, Any]:
         return {"x": self.x, "y": self.y, "sample_weight": self.sample_weight}
 
+    def as_given(self) -> dict[str, Any]:
+        """The data as a caller would pass it to `fit` or `consolidate`."""
+        return self.fit_arguments
+
     def take(self, rows: slice | np.ndarray) -> "ArrayData":
         return ArrayData(*map_arrays(lambda leaf: leaf[rows], self.arrays))
 
@@ -110,6 +114,10 @@ class StreamData:
     def ends(self) -> bool:
         """Whether the stream is known to have an end."""
         return self.length not in (None, math.inf)
+
+    def as_given(self) -> dict[str, Any]:
+        """The data as a caller would pass it to `fit` or `consolidate`."""
+        return self.fit_arguments | {"x": self.source}
 
     def count_rows(self) -> None:
         """Read a dataset of unknown length once, if training is going to read it to its end."""
@@ -182,7 +190,7 @@ class ShardedData(StreamData):
     """
 
     def __init__(self, source: Any, shares: Shares, class_weight: Mapping[int, float] | None):
-        self._source = source
+        self._source, self._class_weight = source, class_weight
         self.check: Callable[[Batch, int], None] = lambda batch, first_row: None
 
         def prepare(element: Tree, first_row: int) -> Batch:
@@ -201,6 +209,9 @@ class ShardedData(StreamData):
     @property
     def source(self) -> Any:
         return self._source
+
+    def as_given(self) -> dict[str, Any]:
+        return {"x": self._source, "class_weight": self._class_weight}
 
     def batches(self, batch_size: int | None = None) -> Iterator[AnyBatch]:
         """The steps' own batches. To cut them further would leave some workers without rows."""

@@ -33,6 +33,21 @@ def network_digest(network: keras.Layer) -> int:
     return digest([layers, shapes], {layer.name: i for i, layer in enumerate(layers)})
 
 
+def model_identity(model: keras.Model) -> dict[str, Any]:
+    """What a backup must match, by the name that a refusal gives it."""
+    compiled, settings = internals.compile_arguments(model), model.settings()
+    identity = {
+        "model": type(model).__name__,
+        "network": network_digest(model.network),
+        "optimizer": digest(internals.optimizer_config(model.optimizer)),
+        "loss": digest([compiled["loss"], compiled["loss_weights"]]),
+    }
+    if "strength" in settings:  # a search puts its own here
+        identity["strengths"] = [settings.pop("strength")]
+    plain = str | float | int | None
+    return identity | {k: v if isinstance(v, plain) else digest(v) for k, v in settings.items()}
+
+
 def _described(value: Any, names: Mapping[str, int], depth: int = 0) -> Any:
     """Keras numbers the names that it gives, so a name is replaced or left out."""
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-import tensorflow as tf
+import keras
 from keras.callbacks import History
 
 from ..aliases import Logs, State
@@ -20,6 +20,7 @@ class Learner:
     """The functions that a model lends to `fit_fragments`.
 
     Attributes:
+        model: The model itself, for its strategy and its histories.
         accept: Builds the model for this data, and refuses bad rows.
         train: Moves the weights.
         conclude: Ends a fragment: what is to be remembered of it joins the state.
@@ -29,9 +30,9 @@ class Learner:
         restore: Undoes every change since a call of `state`.
         identity: What a backup must match, by the name that a refusal gives it.
         upgrade: Turns the arrays of a format 1 backup into a state.
-        strategy: The model's `tf.distribute` strategy.
     """
 
+    model: keras.Model
     accept: Callable[[FitData], None]
     train: Callable[[FitData, FitSettings], History]
     conclude: Callable[[FitData], None]
@@ -40,7 +41,6 @@ class Learner:
     restore: Callable[[State], None]
     identity: Callable[[], dict[str, Any]]
     upgrade: Callable[[State], State]
-    strategy: tf.distribute.Strategy
 
 
 def learn(learner: Learner, fragment: FitData, settings: FitSettings) -> History:

@@ -9,38 +9,52 @@ from typing import Any
 import keras
 import numpy as np
 
+from ..aliases import State
 from ..compat import internals
+from ..compat.variables import value_of
+from ..states import Part
 
 _SPENT = 0.01  # of the schedule's highest rate
 
 
-class OptimizerControl:
+class OptimizerControl(Part):
     """Restarts the optimizer of `model`, and undoes what callbacks did to its learning rate."""
 
     def __init__(self, model: keras.Model) -> None:
-        self._model, self.optimizer = model, model.optimizer
+        self._model, self._known = model, None
         self._fresh: list[Any] | None = None
         self._before = self._after = math.nan  # the rate before the callbacks, and after
         self._is_fitting = False
 
+    @property
+    def optimizer(self) -> keras.Optimizer:
+        """The model's. Nothing is known of one that a new `compile` has brought."""
+        if (optimizer := getattr(self._model, "optimizer", None)) is not self._known:
+            self._known, self._fresh, self._before, self._after = (
+                optimizer,
+                None,
+                math.nan,
+                math.nan,
+            )
+        return optimizer
+
     def _rate(self) -> float:
         """NaN for a schedule."""
-        rate = self.optimizer.learning_rate
-        return float(rate.numpy()) if isinstance(rate, keras.Variable) else math.nan
+        rate = getattr(self.optimizer, "learning_rate", None)
+        return float(value_of(rate)) if isinstance(rate, keras.Variable) else math.nan
 
-    @property
-    def rates(self) -> np.ndarray:
-        """What is known of the callbacks' changes, for a model's state."""
-        return np.array([self._before, self._rate() if self._is_fitting else self._after])
+    def to_state(self) -> State:
+        rate = self._rate()
+        return {"rates": np.array([self._before, rate if self._is_fitting else self._after])}
 
-    @rates.setter
-    def rates(self, rates: np.ndarray) -> None:
-        self._before, self._after = map(float, rates)
+    def from_state(self, state: State) -> None:
+        if self.optimizer is not None:
+            self._before, self._after = map(float, state["rates"])
 
     @contextlib.contextmanager
     def noting_the_rate(self) -> Iterator[None]:
         """Any change to the rate within the block is a callback's."""
-        if self._after != self._rate():  # a rate that the user has set since the last `fit` stands
+        if self._rate() != self._after:  # a rate that the user has set since the last `fit` stands
             self._before = self._rate()
         self._is_fitting = True
         try:
@@ -49,14 +63,14 @@ class OptimizerControl:
             self._after, self._is_fitting = self._rate(), False
 
     def restore_rate(self) -> None:
-        if self._after == self._rate():
+        if self._rate() == self._after:
             self.optimizer.learning_rate = self._before
         self._before = self._after = math.nan
 
     def restart(self) -> None:
         """Forget the momenta and the number of steps, so that a schedule begins again."""
         self.restore_rate()
-        if not self.optimizer.built:
+        if self.optimizer is None or not self.optimizer.built:
             return
         if self._fresh is None:
             with self._model.distribute_strategy.scope():

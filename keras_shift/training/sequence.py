@@ -57,7 +57,7 @@ class FragmentSequence:
                 "read only once. Pass a list, or an object whose `__iter__` starts afresh."
             )
         if folder is not None:
-            self._folder = BackupFolder(folder, self._learner.strategy)
+            self._folder = BackupFolder(folder, self._learner.model.distribute_strategy)
         with self._folder.claimed() if self._folder else self._marking_a_break():
             histories: list[History] = []
             for round_ in range(self._rounds.count):
@@ -68,6 +68,8 @@ class FragmentSequence:
                 if not self._progress.is_complete:
                     self._progress.is_complete = True
                     self._backup.save(self._progress, self._learner.state())
+        for history in histories:
+            history.set_model(self._learner.model)
         return histories
 
     def _run_round(self, fragments: Iterable[Any], round_: int, histories: list[History]) -> None:

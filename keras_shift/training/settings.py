@@ -7,9 +7,9 @@ from typing import Any, Self
 import keras
 
 from ..arguments import check_count
-from .fit_data import ArrayData, FitData, unpack_data
+from .fit_data import ArrayData, FitData, StreamData, as_data, packed, unpack_data
 
-FIT_SIGNATURE = inspect.signature(keras.Model.fit)
+_FIT_SIGNATURE = inspect.signature(keras.Model.fit)
 _NAMED = ("shuffle", "class_weight", "validation_split", "validation_freq", "validation_batch_size")
 
 
@@ -52,8 +52,8 @@ class FitSettings:
             check_count("batch_size", 32 if batch_size is None else batch_size),
             verbose,
             callbacks=listed(given.pop("callbacks", None)),
-            others={k: v for k, v in given.items() if k in FIT_SIGNATURE.parameters},
-            extras={k: v for k, v in given.items() if k not in FIT_SIGNATURE.parameters},
+            others={k: v for k, v in given.items() if k in _FIT_SIGNATURE.parameters},
+            extras={k: v for k, v in given.items() if k not in _FIT_SIGNATURE.parameters},
             **named,
         )
 
@@ -66,6 +66,18 @@ class FitSettings:
         training, validation = fragment.split(self.validation_split)
         return training, replace(self, validation=validation)
 
+    def for_keras(self) -> dict[str, Any]:
+        """These settings as arguments of `fit`, for any fragment."""
+        arguments = {name: getattr(self, name) for name in ("epochs", "verbose", "validation_freq")}
+        if isinstance(self.validation, ArrayData):
+            arguments["validation_data"] = packed(self.validation.arrays)
+            arguments["validation_batch_size"] = self.validation_batch_size or self.batch_size
+        elif self.validation is not None:
+            arguments["validation_data"] = self.validation.fit_arguments["x"]
+        return (
+            arguments | self.others | {"callbacks": list(self.callbacks), "shuffle": self.shuffle}
+        )
+
     def validates_after(self, epochs: int) -> bool:
         if self.validation is None:
             return False
@@ -76,6 +88,18 @@ class FitSettings:
     def say(self, line: str) -> None:
         if self.verbose:
             print(line, flush=True)
+
+
+def read_fit_call(*args: Any, **kwargs: Any) -> tuple[FitData, dict[str, Any], dict[str, Any]]:
+    """The arguments of `fit`: its data, the others that Keras knows, and those that it does not."""
+    extras = {k: kwargs.pop(k) for k in list(kwargs) if k not in _FIT_SIGNATURE.parameters}
+    arguments = _FIT_SIGNATURE.bind(None, *args, **kwargs).arguments
+    del arguments["self"]
+    names = "x", "y", "sample_weight", "class_weight"
+    fragment = as_data(*(arguments.pop(name, None) for name in names))
+    if isinstance(fragment, StreamData):
+        fragment.is_read_in_steps = arguments.get("steps_per_epoch") is not None
+    return fragment, arguments, extras
 
 
 def listed(callbacks: Any) -> tuple[keras.callbacks.Callback, ...]:

@@ -22,7 +22,7 @@ def epoch_orders(rows: int, rng: np.random.Generator | None) -> Iterator[np.ndar
 
 
 class OrderedBatches(keras.callbacks.Callback):
-    """A `dataset` that follows `orders`. Give `fit` this callback with it, to turn the epochs."""
+    """A dataset that follows `orders`, and the callback that turns its epochs."""
 
     def __init__(self, fragment: ArrayData, batch_size: int, orders: Iterator[np.ndarray]):
         super().__init__()
@@ -35,7 +35,13 @@ class OrderedBatches(keras.callbacks.Callback):
             return map_arrays(lambda leaf: tf.gather(leaf, order[start : start + batch_size]), data)
 
         stop = math.ceil(fragment.rows / batch_size) * batch_size
-        self.dataset = tf.data.Dataset.range(0, stop, batch_size).map(batch).prefetch(2)
+        self._dataset = tf.data.Dataset.range(0, stop, batch_size).map(batch).prefetch(2)
+
+    def in_place_of(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """What replaces the arrays among the `arguments` of `fit`."""
+        callbacks = [self, *listed(arguments.get("callbacks"))]
+        data = {"x": self._dataset, "y": None, "sample_weight": None}
+        return data | {"shuffle": False, "callbacks": callbacks}
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._order.assign(next(self._orders))
@@ -54,8 +60,4 @@ def shuffled_alike(
     batch_size = arguments.get("batch_size") or 32
     orders = epoch_orders(fragment.rows, np.random.default_rng(int(seed)))
     batches = OrderedBatches(fragment, batch_size, orders)
-    return arguments | {
-        **{"x": batches.dataset, "y": None, "sample_weight": None, "shuffle": False},
-        "batch_size": batch_size,
-        "callbacks": [batches, *listed(arguments.get("callbacks"))],
-    }
+    return arguments | batches.in_place_of(arguments) | {"batch_size": batch_size}

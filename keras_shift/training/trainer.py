@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Callable, Hashable, Iterator
+from functools import partial
 from typing import Any
 
 import keras
@@ -12,17 +13,19 @@ from keras.callbacks import History
 
 from ..aliases import Batch, Logs
 from ..compat import internals
-from ..compat.loss_terms import loss_terms
+from ..compat.shares import for_keras
 from ..compat.specs import map_arrays
 from ..compat.split_batch import SplitBatch, rows_of
+from ..compat.strategies import BatchSize
+from ..compat.workers import from_chief
 from . import checks, compiled_loop
 from .checks import BadDataError, DivergenceError
 from .compiled_loop import CompiledLoop, Epochs
 from .divergence import DivergenceCheck, advice_on_scale
-from .fit_data import EMPTY, ArrayData, FitData, ShardedData, packed
-from .padded_loop import MOST_PADDING, PaddedLoop, can_pad
-from .settings import FitSettings
-from .shuffling import OrderedBatches, epoch_orders
+from .fit_data import EMPTY, ArrayData, FitData, ShardedData
+from .optimizers import OptimizerControl
+from .settings import FitSettings, listed
+from .shuffling import OrderedBatches, epoch_orders, shuffled_alike
 
 _ROWS_PER_CALL = 2**18  # bounds the row orders held at once, and the wait for Ctrl-C
 
@@ -33,27 +36,28 @@ class Trainer:
     Args:
         model: A compiled Keras model.
         network: The network that it wraps.
-        fit: Keras's own `fit`, for this model.
+        control, size: The model's.
         example: Data like that which is to come.
-        allows_padding: Whether the method that the model adds leaves padded rows out.
 
     Attributes:
         batch: The shapes and dtypes of a batch.
         outputs: The network's symbolic outputs for it.
         variant: Set by a model whose `train_step` traces in several ways. Each has its own loop.
+        callbacks: Set by a model that needs some of its own in Keras's `fit`.
     """
 
     def __init__(
         self,
-        model: Any,
+        model: keras.Model,
         network: keras.Layer,
-        fit: Callable[..., History],
+        control: OptimizerControl,
+        size: BatchSize,
         example: FitData,
-        allows_padding: bool,
     ) -> None:
-        self._model, self._network, self._fit = model, network, fit
-        self._loops: dict[tuple[Hashable, type], CompiledLoop | PaddedLoop] = {}
+        self._model, self._network, self._control, self._size = model, network, control, size
+        self._loops: dict[tuple[str, Hashable], CompiledLoop] = {}
         self.variant: Hashable = None
+        self.callbacks: list[keras.callbacks.Callback] = []
         self.batch = example.spec
         checks.check_steps(model, network)
         if isinstance(example, ArrayData):
@@ -66,10 +70,8 @@ class Trainer:
             checks.check_network(network, model.distribute_strategy)
             internals.build_for(model, symbolic)
         checks.check_optimizer(model)
-        terms = loss_terms(model, symbolic[1], self.outputs, None)
-        self._can_pad = allows_padding and can_pad(model, network, terms)
         self._made_for = self._configuration()
-        self.divergence = DivergenceCheck(model, network)
+        self._divergence = DivergenceCheck(model, network)
 
     def _configuration(self) -> list[Any]:
         return [internals.loss_tracker(self._model), *self._model.trainable_weights]
@@ -124,33 +126,74 @@ class Trainer:
 
     # Training
 
-    def train(self, fragment: FitData, settings: FitSettings, rng: np.random.Generator) -> History:
-        """Train on `fragment`. Both ways of doing so see the same batches, drawn from `rng`."""
-        validation, callbacks = settings.validation, list(settings.callbacks)
-        arguments = {**fragment.fit_arguments, "shuffle": settings.shuffle, **settings.others}
-        if isinstance(fragment, ArrayData):
-            orders = epoch_orders(fragment.rows, rng if settings.shuffle else None)
-            parts = [fragment] if validation is None else [fragment, validation]
-            if not settings.others and not callbacks and all(map(self._can_loop, parts)):
-                return self._train_in_loop(fragment, settings, orders)
-            batches = OrderedBatches(fragment, settings.batch_size, orders)
-            arguments, callbacks = {**settings.others, "x": batches.dataset}, [batches, *callbacks]
-        if isinstance(validation, ArrayData):
-            arguments["validation_data"] = packed(validation.arrays)
-            arguments["validation_batch_size"] = (
-                settings.validation_batch_size or settings.batch_size
-            )
-        elif validation is not None:
-            arguments["validation_data"] = validation.fit_arguments["x"]
+    def train(
+        self,
+        fragment: FitData,
+        data: FitData,
+        settings: FitSettings,
+        rng: np.random.Generator,
+        earlier_loss: Callable[[], float] | None,
+    ) -> History:
+        """Train for `fit_fragments`. Both ways of doing so see the same batches, drawn from `rng`.
+
+        Args:
+            fragment, data: The rows, and the same as `train_step` takes them.
+            earlier_loss: How far the earlier fragments' mean loss has risen, if there are any.
+        """
+        arguments = data.fit_arguments | settings.for_keras()
+        train = partial(self._keras_fit, arguments)
+        if isinstance(data, ArrayData):
+            orders = epoch_orders(data.rows, rng if settings.shuffle else None)
+            parts = [data] if settings.validation is None else [data, settings.validation]
+            if not settings.others and not settings.callbacks and all(map(self._can_loop, parts)):
+                train = partial(self._train_in_loop, data, settings, orders)
+            else:
+                arguments |= OrderedBatches(data, settings.batch_size, orders).in_place_of(
+                    arguments
+                )
         if not isinstance(arguments["x"], keras.utils.PyDataset):
             arguments["shuffle"] = False  # the order is the dataset's own
-        return self._fit(
-            **arguments,
-            callbacks=callbacks,
-            epochs=settings.epochs,
-            verbose=settings.verbose,
-            validation_freq=settings.validation_freq,
-        )
+        size = settings.batch_size
+        with self.explaining(fragment), self._size.during(fragment.fit_arguments["x"], size):
+            return self._divergence.run(train, fragment, size, earlier_loss)
+
+    def fit(
+        self,
+        fragment: FitData,
+        data: FitData,
+        arguments: dict[str, Any],
+        earlier_loss: Callable[[], float] | None,
+    ) -> History:
+        """Train for `fit`, as Keras does with these `arguments`."""
+        arguments, size = arguments | data.fit_arguments, arguments.get("batch_size") or 32
+        if isinstance(arguments["x"], tf.data.Dataset):
+            arguments.setdefault("shuffle", False)  # spares a warning about the default
+        elif isinstance(data, ArrayData) and arguments.get("shuffle", True):
+            arguments = shuffled_alike(self._model.distribute_strategy, data, arguments)
+        train = partial(self._keras_fit, arguments)
+        # Outside XLA, dropout would draw other masks than it does in Keras's own `fit`.
+        is_random = len(self._network.variables) > len(self._network.weights)
+        sized = self._size.during(fragment.fit_arguments["x"], size)
+        with self.explaining(fragment), contextlib.nullcontext() if is_random else sized:
+            if earlier_loss is None:  # as in Keras, a first `fit` may end wherever it likes
+                return train()
+            return self._divergence.run(train, fragment, size, earlier_loss)
+
+    def _keras_fit(self, arguments: dict[str, Any]) -> History:
+        strategy, callbacks = self._model.distribute_strategy, arguments.get("callbacks")
+        if self.callbacks or not isinstance(callbacks, keras.callbacks.CallbackList):
+            callbacks = [checks.EpochGuard(), *self.callbacks, *listed(callbacks)]
+        validation = for_keras(arguments.get("validation_data"), strategy)
+        with self._control.noting_the_rate():
+            history = keras.Model.fit(
+                self._model, **arguments | {"callbacks": callbacks, "validation_data": validation}
+            )
+        if strategy.num_replicas_in_sync > 1:
+            # Each replica has kept moving statistics of its own, and only the first's are saved.
+            statistics = self._network.non_trainable_weights
+            for weight, value in zip(statistics, from_chief(strategy, statistics), strict=True):
+                weight.assign(value)
+        return history
 
     def validate(self, settings: FitSettings) -> Logs:
         """The loss and metrics on the validation data."""
@@ -158,7 +201,7 @@ class Trainer:
         assert validation is not None
         batch_size = settings.validation_batch_size or settings.batch_size
         if isinstance(validation, ArrayData) and self._can_loop(validation):
-            run = self._loop("test", self._model.test_step, validation, batch_size)
+            run = self._loop("test", validation, batch_size)
             return {k: v[0].tolist() for k, v in run(np.arange(validation.rows)[None]).items()}
         data = {k: v for k, v in validation.fit_arguments.items() if k != "class_weight"}
         steps = settings.others.get("validation_steps")
@@ -166,18 +209,10 @@ class Trainer:
             **data, batch_size=batch_size, steps=steps, verbose=0, return_dict=True
         )
 
-    def _loop(
-        self, name: Hashable, step: Callable[[Any], Logs], fragment: ArrayData, batch_size: int
-    ) -> Epochs:
-        pads = (
-            self._model.jit_compile
-            and self._can_pad
-            and -fragment.rows % batch_size <= MOST_PADDING
-        )
-        kind = PaddedLoop if pads else CompiledLoop
-        return self._loops.setdefault((name, kind), kind(self._model, step)).bind(
-            fragment, batch_size
-        )
+    def _loop(self, kind: str, data: ArrayData, batch_size: int) -> Epochs:
+        step = getattr(self._model, f"{kind}_step")
+        key = kind, self.variant if kind == "train" else None
+        return self._loops.setdefault(key, CompiledLoop(self._model, step)).bind(data, batch_size)
 
     def _can_loop(self, fragment: FitData) -> bool:
         return (
@@ -198,7 +233,7 @@ class Trainer:
         history.on_train_begin()
         verbose = 1 if settings.verbose == "auto" else settings.verbose
         progress = keras.utils.Progbar(settings.epochs, verbose=verbose, unit_name="epoch")
-        run = self._loop(("train", self.variant), model.train_step, fragment, settings.batch_size)
+        run = self._loop("train", fragment, settings.batch_size)
 
         most = 1 if verbose else max(1, _ROWS_PER_CALL // fragment.rows)
         done = 0

@@ -120,7 +120,6 @@ def test_the_optimizer_and_the_metrics_are_taken_apart():
     assert internals.compile_arguments(model)["loss"] == "mse"
     names = ["loss", *(metric.name for metric in model.metrics[1].metrics)]
     directions = [internals.higher_is_better(model, name) for name in names]
-    assert internals.compiled_metrics(model) == (model.metrics[1].metrics, [])
     assert directions == [False, False, True, False, None]
     assert internals.higher_is_better(model, "output_a_r2_score")
     fresh = internals.fresh_optimizer(model.optimizer)

@@ -352,3 +352,24 @@ def test_a_structure_too_large_for_memory():
 def test_bad_settings_are_named(setting):
     with pytest.raises(ValueError, match=f"`{next(iter(setting))}` must be"):
         ks.FisherModel(mlp(), **setting)
+
+
+def test_fit_fragments_calls_a_subclasss_fit_and_consolidate():
+    calls = []
+
+    class Watched(ks.FisherModel):
+        def fit(self, x, y=None, **arguments):
+            calls.append(("fit", arguments["epochs"]))
+            return super().fit(x, y, **arguments)
+
+        def consolidate(self, x, y=None, **arguments):
+            calls.append(("consolidate", arguments))
+            super().consolidate(x, y, **arguments)
+
+    watched, plain = Watched(mlp(), seed=0), fisher_model(seed=0)
+    watched.compile("adam", SPARSE)
+    for model in (watched, plain):
+        model.fit_fragments([(X, Y), dataset()], 2, max_examples=40, shuffle=False, verbose=0)
+    assert calls == [("fit", 2), ("consolidate", {"max_examples": 40})] * 2
+    assert_same_weights(watched, plain)
+    np.testing.assert_allclose(*(flat(m.fisher_diagonal()) for m in (watched, plain)), rtol=1e-4)

@@ -7,6 +7,7 @@ from keras import layers
 from keras.optimizers import Adam
 
 import keras_shift as ks
+from keras_shift.models.merging import distilling
 from reference import (
     SPARSE,
     assert_same_weights,
@@ -204,3 +205,23 @@ def test_a_wide_layer_with_few_rows_stays_nearer_the_average():
     expected = ((fishers * kernels).sum(0) + ridge * kernels.mean(0)) / (fishers.sum(0) + ridge)
     merged = ks.merge(sites, verbose=0)
     np.testing.assert_allclose(merged.network.get_weights()[0], expected, atol=1e-5)
+
+
+def test_a_second_merge_traces_nothing_unless_the_network_differs(monkeypatch):
+    def merged(seed, rate=0.1):
+        start = fisher_model(
+            mlp(4, hidden=[layers.Dropout(rate, seed=1)], seed=seed), rehearsal="moments"
+        )
+        sites = [start.copy(), start.copy()]
+        for site, classes in zip(sites, ([0, 1], [2, 3]), strict=True):
+            site.consolidate(*blobs(40, classes))
+        return ks.merge(sites, verbose=0)
+
+    traces, loss = [], distilling.rehearsal_loss
+    monkeypatch.setattr(distilling, "_latest", {})
+    monkeypatch.setattr(distilling, "rehearsal_loss", lambda *a: traces.append(1) or loss(*a))
+    first, _, again = merged(0), merged(1), merged(0)
+    assert len(traces) == 1
+    assert_same_weights(first, again, atol=0)
+    merged(0, rate=0.5)
+    assert len(traces) == 2

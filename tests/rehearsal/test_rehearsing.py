@@ -95,10 +95,16 @@ def test_regression_with_several_inputs():
     inputs = {"a": keras.Input((1,), name="a"), "b": keras.Input((3,), name="b")}
     hidden = layers.Dense(16, "relu")(layers.Concatenate()([inputs["a"], inputs["b"]]))
     network = keras.Model(inputs, layers.Dense(1)(hidden))
-    model = fisher_model(network, "mae", Adam(0.01), rehearsal="moments", strength=0, seed=0)
-    model.fit_fragments([part(-3), part(3)], 50, verbose=0)
-    for x, y in (part(-3), part(3)):  # the best guess at either part is off by 0.8
-        assert np.abs(model(x)[:, 0] - y).mean() < 0.3
+    model = fisher_model(network, "mae", Adam(0.01), rehearsal="moments", strength=0)
+    errors = []
+    for model.seed in range(4):
+        model.reset()
+        for layer in network.layers[-2:]:
+            layer.kernel.assign(keras.initializers.GlorotUniform(model.seed)(layer.kernel.shape))
+            layer.bias.assign(0 * layer.bias)
+        model.fit_fragments([part(-3), part(3)], 50, verbose=0)
+        errors.append([np.abs(model(x)[:, 0] - y).mean() for x, y in (part(-3), part(3))])
+    assert np.mean(errors, 0).max() < 0.15, errors  # the best guess at either part is off by 0.8
     assert model.draw(7)[0]["b"].shape == (7, 3)
 
 

@@ -7,6 +7,7 @@ from functools import reduce
 import keras
 import numpy as np
 import tensorflow as tf
+from scipy.sparse.linalg import LinearOperator, cg
 
 from ...aliases import Key
 from ...fisher.structures.block import Block, Vectors
@@ -80,38 +81,20 @@ def _agreed_block(
             times(blocks[-1], sum(s.strength * gap(s.weights, base.weights) for s in sites))
         )
     spectrum = tf.nest.map_structure(tf.constant, total.spectrum(damping))
-    move = _conjugate_gradients(
-        lambda v: tf.add_n([times(block, v) for block in blocks]) + ridge * v,
-        tf.add_n(pulls),
-        lambda v: total.joined(total.softened(spectrum, total.split(v), 1 / ridge)) / ridge,
-        tolerance,
+
+    def operator(function: Callable[[tf.Tensor], tf.Tensor]) -> LinearOperator:
+        def apply(vector: np.ndarray) -> np.ndarray:
+            return function(tf.constant(vector.reshape(-1, 1), tf.float32)).numpy().astype(float)
+
+        return LinearOperator((total.size, total.size), apply, dtype=float)
+
+    curvature = operator(lambda v: tf.add_n([times(block, v) for block in blocks]) + ridge * v)
+    rough_inverse = operator(
+        lambda v: total.joined(total.softened(spectrum, total.split(v), 1 / ridge)) / ridge
     )
-    return {key: average[key] + part.numpy() for key, part in total.split(move).items()}
-
-
-def _conjugate_gradients(
-    times: Callable[[tf.Tensor], tf.Tensor],
-    target: tf.Tensor,
-    precondition: Callable[[tf.Tensor], tf.Tensor],
-    tolerance: float,
-) -> tf.Tensor:
-    """The `x` with `times(x) = target`."""
-
-    def dot(a: tf.Tensor, b: tf.Tensor) -> float:
-        return float(np.vdot(np.asarray(a, float), b))
-
-    x, residual = tf.zeros_like(target), target
-    direction = precondition(residual)
-    size = first = dot(residual, direction)
-    for _ in range(_MOST_STEPS):
-        product = times(direction)
-        if not (size > tolerance**2 * first and (curvature := dot(direction, product)) > 0):
-            break
-        x, residual = x + size / curvature * direction, residual - size / curvature * product
-        preconditioned = precondition(residual)
-        size, before = dot(residual, preconditioned), size
-        direction = preconditioned + size / before * direction
-    return x
+    target = tf.add_n(pulls).numpy().astype(float)
+    move, _ = cg(curvature, target, rtol=tolerance, maxiter=_MOST_STEPS, M=rough_inverse)
+    return {key: average[key] + p.numpy() for key, p in total.split(np.float32(move)).items()}
 
 
 def _pooled_statistics(sites: Sequence[Site], base: Site | None) -> dict[Key, np.ndarray]:
