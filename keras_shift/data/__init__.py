@@ -5,15 +5,10 @@ months, and `Scaler` scales a table's columns. A `Coding` reads more files as th
 `corrupt` adds noise, blur or weather to images, and the `read_` functions read sensor recordings.
 """
 
-from .coding import Coding, Column
-from .corruptions import CORRUPTIONS, corrupt
-from .dataset import Dataset
-from .errors import DataError, DataWarning
-from .fragments import SPLITS, Fragment, fragment
-from .images import IMAGE_NAMES, is_available, load_images
-from .loading import load
-from .scaler import Scaler
-from .sensors import (
+from .datasets.corruptions import CORRUPTIONS, corrupt
+from .datasets.images import IMAGE_NAMES, is_available, load_images
+from .datasets.keel import keel_names
+from .datasets.sensors import (
     Recordings,
     SubjectSplit,
     Windows,
@@ -22,7 +17,12 @@ from .sensors import (
     read_strokerehab,
     split_by_subject,
 )
-from .sources import keel_names
+from .errors import DataError, DataWarning
+from .fragments import SPLITS, Fragment, fragment
+from .loading import load
+from .tables.coding import Coding, Column
+from .tables.dataset import Dataset
+from .tables.scaler import Scaler
 
 __all__ = [
     "CORRUPTIONS",

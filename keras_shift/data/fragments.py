@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ..text import counted, listing, quote, suggestion
-from .dataset import Dataset
+from .datasets.geometry import permute, rotate
 from .errors import DataError, option
-from .geometry import permute, rotate
-from .scaler import Scaler
+from .tables.dataset import Dataset
+from .tables.scaler import Scaler
 
 Transform = Callable[[np.ndarray], np.ndarray]
 

@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ..text import printable
-from .assemble import assemble, assemble_by
-from .coding import Coding
-from .dataset import Dataset
+from .datasets.images import load_images
 from .errors import DataError, DataWarning
-from .formats.frame import is_frame
-from .images import load_images
-from .options import Options
 from .sources import Source, locate, name_of, notes_on_name, read_tables, stem_of
+from .tables.assemble import assemble, assemble_by
+from .tables.coding import Coding
+from .tables.dataset import Dataset
+from .tables.formats.frame import is_frame
+from .tables.options import Options
 
 
 def load(

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..text import printable
-from .cells.categories import canonical
-from .cells.cleaning import numbered
-from .coding import Coding
 from .errors import DataWarning
-from .options import Options
-from .recoding import Recoder
 from .sources import Source, name_of, read_tables
-from .table import Table, fold
+from .tables.cells.categories import canonical
+from .tables.cells.cleaning import numbered
+from .tables.coding import Coding
+from .tables.options import Options
+from .tables.recoding import Recoder
+from .tables.table import Table, fold
 
 _VALUES = 2**24  # in a part's `x`, which can be far wider than the file
 

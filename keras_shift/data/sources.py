@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from ..text import quote, suggestion
+from .datasets.images import IMAGE_NAMES, is_image_name, load_images
+from .datasets.keel import keel_names, keel_path
 from .errors import DataError
-from .formats import folder, frame, read_file
-from .images import IMAGE_NAMES, is_image_name, load_images
-from .options import Options
-from .table import Cells, Table
+from .tables.formats import folder, frame, read_file
+from .tables.options import Options
+from .tables.table import Cells, Table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,17 +23,6 @@ if TYPE_CHECKING:
 Source = Union[str, os.PathLike[str], "pd.DataFrame"]
 
 _EXTENSION = re.compile(r"(?<=.)(\.\w{1,7})?(\.gz)?$", re.IGNORECASE)
-
-
-def keel_names() -> tuple[str, ...]:
-    """The names of the embedded KEEL sets, each a binary classification task.
-
-    Example:
-        >>> keel_names()[:2]
-        ('appendicitis', 'australian')
-    """
-    files = _keel_folder().glob("*.dat.gz")
-    return tuple(sorted(file.name.removesuffix(".dat.gz") for file in files))
 
 
 def is_source(source: object) -> bool:
@@ -56,7 +46,7 @@ def locate(source: Source) -> Path | str:
     if is_image_name(name) and not ("/" in name and folder.has_pictures(path)):
         return name
     if name in keel_names():
-        return _keel_folder() / f"{name}.dat.gz"
+        return keel_path(name)
     if not exists:
         raise _not_found(path, [*keel_names(), *IMAGE_NAMES])
     return path
@@ -110,13 +100,6 @@ def _named_images(name: str, options: Options) -> Table:
         block=x,
         own=len(images.x),
     )
-
-
-def _keel_folder() -> Path:
-    """Inside the package once it is installed, and beside it in a checkout."""
-    package = Path(__file__).parents[1]
-    installed = package / "keel_data"
-    return installed if installed.is_dir() else package.parent / "keel_data"
 
 
 def _not_found(path: Path, names: list[str]) -> DataError:

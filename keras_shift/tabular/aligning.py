@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..data import Coding
-from ..data.cells.matching import match_names
+from ..data.tables.cells.matching import match_names
 from ..text import quote
 from .history import Lesson
 

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from ..data import Coding, DataError, Dataset, DataWarning
-from ..data.cells.matching import match_names, with_new_names
+from ..data.tables.cells.matching import match_names, with_new_names
 from ..text import counted
 from .defaults import outputs
 from .screening import withheld_features

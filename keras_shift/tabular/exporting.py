@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from ..data import Coding, Column
-from ..data.cells.cleaning import numbers_among
-from ..data.scaler import KNEE
+from ..data.tables.cells.cleaning import numbers_among
+from ..data.tables.scaler import KNEE
 
 
 def input_names(coding: Coding) -> list[str]:

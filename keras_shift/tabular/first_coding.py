@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from ..data import Coding, Column, DataError, Dataset, DataWarning, Scaler
-from ..data.cells.matching import with_new_names
-from ..data.coding import FEW_ROWS
-from ..data.table import fold
+from ..data.tables.cells.matching import with_new_names
+from ..data.tables.coding import FEW_ROWS
+from ..data.tables.table import fold
 from ..disclosure import FEWEST_ROWS
 from ..text import counted, listing, quote, suggestion
 from .screening import screened

@@ -8,8 +8,8 @@ import numpy as np
 
 from .. import disclosure
 from ..data import Coding, Column, DataError, Dataset, Scaler
-from ..data.cells.matching import match_names
-from ..data.table import fold, fold_words
+from ..data.tables.cells.matching import match_names
+from ..data.tables.table import fold, fold_words
 from ..disclosure import FEWEST_ROWS
 from ..rehearsal import Moments
 from ..text import counted, listing, quote

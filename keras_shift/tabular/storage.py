@@ -9,7 +9,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from ..data import DataError, limits
+from ..data import DataError
+from ..data.tables import limits
 from ..text import suggestion
 
 _LARGEST_CONFIG = 256 * limits.MEBIBYTE

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from keras_shift.data import DataError
-from keras_shift.data.images import tfds
+from keras_shift.data.datasets.images import tfds
 
 SUITE = """
 [[experiment]]

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from keras_shift.data import DataError, DataWarning, limits, load
+from keras_shift.data import DataError, DataWarning, load
+from keras_shift.data.tables import limits
 
 TABLE = "Age,site,label\n" + "30,x,a\n40,y,b\n" * 10
 

@@ -1,0 +1,1 @@
+"""Research data: the KEEL sets, image datasets and their corruptions, and sensor recordings."""

@@ -1,0 +1,125 @@
+"""Input columns: numbers, categories, or something that a network should not see."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+
+from ....text import quote
+from ...errors import option
+from .. import limits
+from ..coding import Column
+from ..options import Options
+from ..table import Cells, Table, fold, fold_words
+from . import dates
+from .categories import note_misspellings, read_categories
+from .numerals import Numerals
+
+_MOST_CATEGORIES = 256
+_INDEX = re.compile(r"|unnamed: ?0(\.\d+)?|__index_level_\d+__")
+_IDENTIFIER = re.compile(
+    r"(.*[^a-z]|patient|user|customer|subject|sample|record|row|case)?(id|uuid|identifier)"
+    r"|id[^a-z].*"
+)
+_COUNTER = re.compile(r"index|idx|row|#|(.*[^a-z])?(no|nr|number|key)\.?")
+_WITH_UNIT = r"^-?[\d.,]+ ?[\pL°]+$"
+_KEEP = "--nominal (nominal=) keeps it as categories"
+
+
+class Feature(NamedTuple):
+    """A column's numbers, or with `categories` its codes, where -1 is no value."""
+
+    name: str
+    values: np.ndarray
+    categories: tuple[str, ...] | None = None
+
+    def column(self, rows: int | None) -> Column:
+        """Describes the first `rows` rows."""
+        values = self.values[:rows]
+        missing = np.isnan(values) if self.categories is None else values < 0
+        return Column(self.name, self.categories, int(missing.sum()))
+
+
+def is_index(cells: Cells) -> bool:
+    """Whether a column has the name, or the lack of one, that pandas gives an index."""
+    return _INDEX.fullmatch(fold(cells.name)) is not None
+
+
+def read_feature(
+    table: Table, cells: Cells, numerals: Numerals, options: Options, *, nominal: bool
+) -> Feature | str:
+    """The column as a feature, or the reason for leaving it out."""
+    if not nominal and not isinstance(cells.declared, tuple):
+        if cells.declared is None and _identifies(cells):
+            return f"it identifies rows; {_KEEP}"
+        values = numerals.read(cells, required=cells.declared is not None)
+        if values is not None:
+            if cells.declared is None and _counts_rows(values) and len(table.columns) > 2:
+                if cells.name in table.unnamed:
+                    return f"it counts the rows, as an index does; {_KEEP}"
+                if cells is table.columns[0] and len(values) >= 20:
+                    table.notes.append(
+                        f"{quote(cells.name)} counts the rows. If it is an index, give "
+                        f"{option('drop', [cells.name])}."
+                    )
+            return Feature(cells.name, values.astype(np.float32))
+        distinct, present = pc.unique(cells.text).drop_null(), cells.written.sum()
+        sample = distinct[:20].to_pylist()
+        if all(any(dates.parse(text, order) for order in dates.ORDERS) for text in sample):
+            return "it holds dates, which --by (by=) can turn into fragments"
+        count = len(distinct)
+        if count > min(_MOST_CATEGORIES, max(20, present / 2)) or count == present >= 10:
+            return f"its {count:,} different values suggest an identifier or free text; {_KEEP}"
+        if count > 10 and pc.match_substring_regex(distinct, _WITH_UNIT).true_count == count:
+            table.notes.append(
+                f"{quote(cells.name)} holds values such as {quote(sample[0])} and was read as "
+                "nominal. If they are quantities, remove the unit."
+            )
+    found = read_categories(table, cells, options)
+    note_misspellings(table, cells, found)
+    return Feature(cells.name, found.codes.astype(np.int32), found.names)
+
+
+def _counts_rows(values: np.ndarray) -> bool:
+    """Whether values are whole numbers that run on from row to row, or a shuffled 1 to n."""
+    if len(values) < 10 or not (values[:10] % 1 == 0).all() or len(set(values[:10])) < 10:
+        return False
+    steps = np.diff(values.astype(float))
+    if (steps >= 1).all() and (steps % 1 == 0).all():
+        return bool(np.median(steps) == 1)  # a filter may have left gaps
+    return bool((np.diff(np.sort(values)) == 1).all())
+
+
+def _identifies(cells: Cells) -> bool:
+    """Whether a column has both the name and the values of an identifier."""
+    name = fold_words(cells.name)
+    is_identifier = _IDENTIFIER.fullmatch(name) is not None
+    if not is_identifier and not _COUNTER.fullmatch(name):
+        return False
+    if cells.text is None:
+        assert cells.stored is not None
+        count = len(np.unique(cells.stored))
+        is_whole = not (cells.stored > np.floor(cells.stored)).any()
+    else:
+        count = pc.count_distinct(cells.text).as_py()
+        fractions = pc.match_substring_regex(cells.text, r"^-?\d*[.,]\d*[1-9]\d*$").true_count
+        is_whole = cells.stored is None and not fractions
+    if is_identifier:
+        return is_whole and (count > 20 or count == len(cells))
+    return is_whole and count == len(cells) >= 10
+
+
+def one_hot(source: str, features: list[Feature]) -> np.ndarray:
+    """The features side by side as float32, each category in a column of its own."""
+    rows = len(features[0].values)
+    widths = [1 if feature.categories is None else len(feature.categories) for feature in features]
+    limits.check(source, rows * sum(widths), limits.VALUES, "values after one-hot coding")
+    x = np.zeros((rows, sum(widths)), np.float32)
+    for feature, start in zip(features, np.cumsum([0, *widths]), strict=False):
+        if feature.categories is None:
+            x[:, start] = feature.values
+        else:
+            present = np.flatnonzero(feature.values >= 0)
+            x[present, start + feature.values[present]] = 1
+    return x

@@ -1,0 +1,105 @@
+"""The target column: which it is, and whether it holds classes or quantities."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ....text import listing, quote
+from ...errors import DataError, option
+from ..options import Options
+from ..table import Cells, Table, fold
+from .categories import Categories, note_misspellings, read_categories
+from .numerals import Numerals
+
+_USUAL_NAMES = ("target", "class", "label")
+FEW_CLASSES = 20
+
+
+class Target(NamedTuple):
+    """Each row's label, and whether it has one. Regression has no `class_names`."""
+
+    y: np.ndarray
+    labelled: np.ndarray
+    class_names: tuple[str, ...]
+
+
+def choose_target(table: Table, candidates: list[Cells]) -> Cells | None:
+    """The target of a user who named none: the declared one, a usual name, or the last column."""
+    if table.outputs is not None:
+        if len(table.outputs) > 1:
+            raise DataError(
+                f"{table.source} has the outputs {listing(table.outputs)}. "
+                f"Pick one, as in {option('target', table.outputs[0])}."
+            )
+        return next((cells for cells in candidates[::-1] if cells.name in table.outputs), None)
+    usual = [cells for cells in candidates if fold(cells.name) in _USUAL_NAMES]
+    if not candidates or usual == candidates[-1:]:
+        return usual[0] if usual else None
+    chosen = usual[0] if len(usual) == 1 else candidates[-1]
+    table.notes.append(
+        f"The target is taken to be {quote(chosen.name)}. --target (target=) names another."
+    )
+    return chosen
+
+
+def read_target(
+    table: Table, cells: Cells, numerals: Numerals, options: Options, *, nominal: bool
+) -> Target:
+    """Reads the labels as classes or, where they are quantities, for regression."""
+    task = options.task or ("classification" if nominal else None)
+    if task is None and cells.declared not in (None, "number"):
+        task = "regression" if cells.declared == "real" else "classification"
+    values = None if task == "classification" else numerals.read(cells, required=bool(task))
+    if values is not None:
+        labelled = ~np.isnan(values)
+        if task or _is_quantity(table, cells, values[labelled]):
+            return Target(values.astype(np.float32), labelled, ())
+        # Among numbers, a filler such as "-" is no class.
+        found = read_categories(table, cells, options)
+        kept = tuple(found.names[code] for code in np.unique(found.codes[labelled]))
+    else:
+        found = read_categories(table, cells, options)
+        kept = found.names
+    if isinstance(cells.declared, tuple):  # KEEL's semi-supervised sets mark rows so
+        kept = tuple(name for name in kept if fold(name) != "unlabeled")
+
+    known = set(kept)
+    codes, names = found.recoded([name if name in known else None for name in found.names], kept)
+    labelled = codes >= 0
+    if task is None and len(names) > max(FEW_CLASSES, labelled.sum() / 2):
+        raise DataError(
+            f"{table.source}: the target {quote(cells.name)} has {len(names):,} different values, "
+            f"such as {listing(names[:2])}, in {labelled.sum():,} rows. Name another with --target "
+            f"(target=), or give {option('task', 'classification')} if they are classes."
+        )
+    if len(names) == 1:
+        table.notes.append(
+            f"The target {quote(cells.name)} has one class, {quote(names[0])}, which is coded 0. "
+            "To code it as another file does, load it with that file's coding (coding=)."
+        )
+    if values is None:
+        note_misspellings(table, cells, Categories(codes, names))
+    return Target(codes, labelled, names)
+
+
+def _is_quantity(table: Table, cells: Cells, values: np.ndarray) -> bool:
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) <= 2:
+        return False
+    is_whole = bool((distinct % 1 == 0).all())
+    is_numbering = is_whole and distinct[0] in (0, 1) and bool((np.diff(distinct) == 1).all())
+    if len(distinct) <= FEW_CLASSES:
+        if is_numbering or (is_whole and 2 * len(distinct) <= len(values)):
+            return False
+    elif is_numbering and counts.min() >= max(5, counts.max() / 4):
+        table.notes.append(
+            f"The target {quote(cells.name)} was read as {len(distinct):,} classes. "
+            f"If it is a quantity, give {option('task', 'regression')}."
+        )
+        return False
+    if (is_whole or len(distinct) <= FEW_CLASSES) and cells.declared is None:
+        table.notes.append(
+            f"The target {quote(cells.name)} has {len(distinct):,} values and was read as a "
+            f"quantity. If they are classes, give {option('task', 'classification')}."
+        )
+    return True

@@ -1,0 +1,204 @@
+"""Reading a table by a coding that another one gave, and noticing what does not fit."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from ...text import counted, listing, quote, suggestion
+from ..errors import DataError, option
+from .cells.categories import is_number, read_categories, spellings
+from .cells.cleaning import clean
+from .cells.features import Feature, one_hot
+from .cells.matching import absence, match_columns, match_names
+from .cells.numerals import Numerals
+from .cells.target import FEW_CLASSES, Target
+from .coding import Coding, Column
+from .options import Options
+from .table import NO_NUMBER, Cells, Table, fold, tidy
+
+_MOST_NEW_NAMES = 100  # kept for a column's note, so that a long file takes no more memory
+_FAR = 3.5  # standard deviations
+_VERY_FAR = 5.0  # after the scaler has drawn values in: about 6 standard deviations
+_FEW_ROWS = 5
+_NARROW = 0.05  # of the coding's standard deviation
+_ENOUGH_ROWS = 20  # to judge a column's spread
+
+
+class Recoder:
+    """Codes one file, whole or part by part. `notes` then covers all of the parts."""
+
+    def __init__(self, coding: Coding, options: Options) -> None:
+        self._coding, self._options = coding, options
+        self._decimal_marks: dict[str, str] = {}
+        self._new: dict[str, Counter[str]] = defaultdict(Counter)
+        self._rows = 0
+        numeric = [
+            (column.name, start)
+            for column, start in zip(coding.columns, coding.starts, strict=True)
+            if column.categories is None
+        ]
+        self._numeric = [name for name, _ in numeric]
+        self._numeric_at = [start for _, start in numeric]
+        self._spread = _Spread(len(numeric) if coding.columns else coding.shape[-1])
+
+    def inputs(self, table: Table) -> tuple[np.ndarray, tuple[Column, ...]]:
+        """Cleans the table, and returns its unscaled `x` and its columns."""
+        coding = self._coding
+        clean(table, self._options, {fold(c.name): c.categories or () for c in coding.columns})
+        if table.block is not None or not coding.columns:
+            shape = None if table.block is None else table.block.shape[1:]
+            if table.block is None or shape != coding.shape:
+                raise DataError(
+                    f"{table.source} holds {_inputs(shape)}, but the coding is for "
+                    f"{_inputs(None if coding.columns else coding.shape)}."
+                )
+            sample = table.block[:: max(len(table.block) // 100, 1)]
+            self._spread.add(coding.scale(sample).reshape(-1, coding.shape[-1]))
+            return table.block, ()
+
+        found = match_columns(table, [column.name for column in coding.columns])
+        pairs = [(c, cells) for c, cells in zip(coding.columns, found, strict=True) if cells]
+        if len(pairs) < len(found):
+            absent = [c.name for c, cells in zip(coding.columns, found, strict=True) if not cells]
+            raise absence(table, absent, found)
+        numeric = [cells for column, cells in pairs if column.categories is None]
+        numerals = Numerals(table, numeric, self._options, self._decimal_marks)
+        features = [self._feature(numerals, column, cells) for column, cells in pairs]
+        x = one_hot(table.source, features)
+        self._rows += len(x)
+        at = self._numeric_at
+        self._spread.add(np.where(np.isnan(x[:, at]), np.nan, coding.scale(x)[:, at]))
+        return x, tuple(feature.column(table.own) for feature in features)
+
+    def target_column(self, table: Table) -> Cells | None:
+        """The column that the user named, or the coding's target, or the file's declared one."""
+        inputs = [column.name for column in self._coding.columns]
+        if self._options.target is not None:
+            named = table.find(self._options.target, "--target")
+            if named in match_columns(table, inputs):
+                raise DataError(
+                    f"{table.source}: {quote(named.name)} is one of the coding's inputs, so it "
+                    "cannot be the target. Name the column that holds "
+                    f"{quote(self._coding.target)}."
+                )
+            return named
+        if self._coding.target is None:
+            return None
+        *taken, found = match_columns(table, [*inputs, self._coding.target])
+        if found is None and len(table.outputs or ()) == 1:
+            found = next((c for c in table.columns if c.name in (table.outputs or ())), None)
+        return None if found in taken else found
+
+    def labels(self, table: Table, cells: Cells) -> Target:
+        """The target's values. New classes follow the coding's own."""
+        coding = self._coding
+        if not coding.class_names:
+            numerals = Numerals(table, [cells], self._options, self._decimal_marks)
+            values = numerals.read(cells, required=True)
+            assert values is not None
+            labelled = ~np.isnan(values)
+            _note_far_target(table, cells, coding.scale_target(values[labelled]))
+            return Target(values.astype(np.float32), labelled, ())
+
+        found = read_categories(table, replace(cells, declared=None), self._options)
+        positions = match_names(found.names, coding.class_names, keep_case=coding.keep_case)
+        fillers = {"unlabeled"} if cells.declared else set()
+        if all(map(is_number, coding.class_names)):
+            fillers |= NO_NUMBER
+        keys: list[str | None] = [
+            coding.class_names[at] if at >= 0 else None if fold(name) in fillers else name
+            for name, at in zip(found.names, positions, strict=True)
+        ]
+        new = [key for key, at in zip(keys, positions, strict=True) if key and at < 0]
+        codes, names = found.recoded(keys, (*coding.class_names, *new))
+        if len(new) > max(FEW_CLASSES, len(codes) / 2) and self._options.task is None:
+            raise DataError(
+                f"{table.source}: the target {quote(cells.name)} has {len(new):,} values that are "
+                f"not among the classes {listing(coding.class_names, 5)}. If it is a quantity, "
+                f"start again with {option('task', 'regression')}."
+            )
+        if new:
+            table.notes.append(
+                f"{quote(cells.name)} has {counted(len(new), 'new class', 'new classes')}, "
+                f"{listing(new)}, beside the known {listing(coding.class_names)}."
+                f"{suggestion(new[0], coding.class_names) if len(new) == 1 else ''}"
+            )
+        return Target(codes, codes >= 0, names)
+
+    def notes(self) -> list[str]:
+        """What the rows so far held that the coding did not expect."""
+        known = {column.name: column.categories or () for column in self._coding.columns}
+        notes = [
+            f"{quote(name)} has values that the coding does not know, in "
+            f"{counted(new.total(), 'row')}: {listing(filter(None, new), 5)}. They count as no "
+            f"value.{suggestion(next(iter(new)), known[name])}"
+            for name, new in self._new.items()
+        ]
+        names = np.array(self._numeric or ["the inputs"] * self._coding.shape[-1], object)
+        if self._coding.columns and not self._numeric:
+            return notes
+        empty = [n for n in names[self._spread.count == 0] if n not in self._new]
+        if empty and self._rows >= _ENOUGH_ROWS:
+            notes.append(f"No row has a value for {listing(empty)}.")
+        off = dict.fromkeys(names[self._spread.is_off()])
+        if far := [name for name in off if name not in self._coding.unknown]:
+            notes.append(
+                f"The scale of {listing(far) if self._numeric else far[0]} is far from the "
+                "coding's. Convert values that are in other units, and name a code for \"no "
+                'value" with --missing (missing=). Far values are drawn in, and keep their order.'
+            )
+        return notes
+
+    def _feature(self, numerals: Numerals, column: Column, cells: Cells) -> Feature:
+        if column.categories is None:
+            values = numerals.read(cells, required=column.name not in self._coding.unknown)
+            if values is not None:
+                return Feature(column.name, values.astype(np.float32))
+            self._codes(column, cells)
+            return Feature(column.name, np.full(len(cells), np.nan, np.float32))
+        return Feature(column.name, self._codes(column, cells), column.categories)
+
+    def _codes(self, column: Column, cells: Cells) -> np.ndarray:
+        """Each row's category, or -1. Counts the values that are none of them."""
+        codes, names = found = spellings(cells)
+        positions = match_names(names, column.categories or (), keep_case=self._coding.keep_case)
+        for name, position, size in zip(names, positions, found.counts().tolist(), strict=True):
+            if position < 0:
+                new = self._new[column.name]
+                new[tidy(name) if len(new) < _MOST_NEW_NAMES else ""] += size
+        return np.array([*positions, -1], np.int32)[codes]
+
+
+class _Spread:
+    """Running sums of scaled columns, which show when their values are in other units."""
+
+    def __init__(self, width: int) -> None:
+        self.count, self._far, self._sum, self._squares = np.zeros((4, width))
+
+    def add(self, z: np.ndarray) -> None:
+        self.count += (~np.isnan(z)).sum(axis=0)
+        self._far += (np.abs(z) > _FAR).sum(axis=0)
+        self._sum += np.nansum(z, axis=0, dtype=float)
+        self._squares += np.nansum(np.square(z, dtype=float), axis=0)
+
+    def is_off(self) -> np.ndarray:
+        """Whether most of a column's values are far out, or they vary far too little."""
+        count = np.maximum(self.count, 1)
+        variance = self._squares / count - (self._sum / count) ** 2
+        is_narrow = (self.count >= _ENOUGH_ROWS) & (variance > 1e-12) & (variance < _NARROW**2)
+        # A row or two can be far out by nature, unless they are very far.
+        is_telling = (self.count >= _FEW_ROWS) | (self._squares / count > _VERY_FAR**2)
+        return is_narrow | (is_telling & (2 * self._far > self.count))
+
+
+def _inputs(shape: tuple[int, ...] | None) -> str:
+    return "a table" if shape is None else f"inputs of shape {shape}"
+
+
+def _note_far_target(table: Table, cells: Cells, scaled: np.ndarray) -> None:
+    if len(scaled) and np.median(np.abs(scaled)) > _FAR:
+        table.notes.append(
+            f"The scale of the target {quote(cells.name)} is far from the coding's. Convert its "
+            "values if they are in other units."
+        )
