@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING
 
 __version__ = "0.2.0"
 
-_SUBPACKAGES = ("data", "diagnostics", "layers", "networks", "weighting")
+_SUBPACKAGES = ("data", "diagnostics", "layers", "networks", "tabular", "weighting")
 
 __all__ = [
     "ClassStatistics",
@@ -40,11 +40,12 @@ __all__ = [
     "merge",
     "networks",
     "predict_by_group",
+    "tabular",
     "weighting",
 ]
 
 if TYPE_CHECKING:
-    from . import data, diagnostics, layers, networks, weighting
+    from . import data, diagnostics, layers, networks, tabular, weighting
     from .core import *  # noqa: F403
 
 

@@ -108,7 +108,7 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize(
     "package",
-    [ks, ks.data, ks.diagnostics, ks.layers, ks.networks, ks.weighting],
+    [ks, ks.data, ks.diagnostics, ks.layers, ks.networks, ks.tabular, ks.weighting],
     ids=lambda m: m.__name__,
 )
 def test_the_reference_names_all_that_is_public(package):

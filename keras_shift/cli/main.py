@@ -15,6 +15,7 @@ import keras_shift as ks
 from . import startup, terminal
 from .errors import InputError
 from .flags import COMMANDS
+from .spelling import flags_in_messages
 from .text import printable
 
 
@@ -27,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if command != "report":  # which reads nothing but records
             startup.import_library()
         work = importlib.import_module(f".commands.{command}", __package__)
-        with terminal.plain_warnings():
+        with terminal.plain_warnings(), flags_in_messages():
             return work.run(arguments)
     except InputError as error:
         terminal.note(f"keras-shift: error: {error}")

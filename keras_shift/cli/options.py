@@ -13,6 +13,7 @@ from .compare.settings import SPLITS, Settings
 from .datasets import Source
 from .errors import InputError
 from .hardware import STRATEGIES
+from .spelling import flag
 
 Group = argparse._ArgumentGroup  # argparse has no public name for it
 
@@ -57,7 +58,7 @@ _READING: dict[str, dict[str, Any]] = {
 def add_reading(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading the data")
     for name, specification in _READING.items():
-        group.add_argument(f"--{name.replace('_', '-')}", **specification)
+        group.add_argument(flag(name), **specification)
 
 
 def add_cutting(parser: argparse.ArgumentParser) -> None:
@@ -108,19 +109,6 @@ def load(name: str, arguments: argparse.Namespace) -> Source:
 def reading(arguments: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `ks.data.load` that the flags give."""
     return {key: value for key in _READING if (value := getattr(arguments, key, None)) is not None}
-
-
-def as_flags(values: dict[str, Any]) -> list[str]:
-    """The words of a command line that give these arguments."""
-    words = []
-    for key, value in values.items():
-        flag = f"--{key.replace('_', '-')}"
-        for each in value if isinstance(value, list) else [value]:
-            if each is True:
-                words.append(flag)
-            elif each is not None:
-                words += [f"{flag}={each}"] if str(each).startswith("-") else [flag, str(each)]
-    return words
 
 
 def settings(source: Source, arguments: argparse.Namespace, **others: Any) -> Settings:

@@ -13,6 +13,7 @@ from .execution import Job, do, is_done
 from .folder import Folder
 from .hardware import Hardware, keep_to_one_core
 from .processes import answers
+from .spelling import flags_in_messages
 from .text import counted
 
 # XLA never frees what it has compiled for the CPU: about 100 memory mappings and 10 MB for each
@@ -94,7 +95,7 @@ def _datasets(jobs: Sequence[Job]) -> list[str]:
 def _do_group(jobs: Sequence[Job], path: Path, is_alone: bool) -> tuple[list[str], list[str]]:
     """What another process does. Return the failures and the warnings."""
     folder, hardware = _settled(path, is_alone)
-    with warnings.catch_warnings(record=True) as caught:
+    with warnings.catch_warnings(record=True) as caught, flags_in_messages():
         failures = [failure for job in jobs if (failure := do(job, folder, hardware))]
     return failures, [str(each.message) for each in caught]
 

@@ -20,6 +20,7 @@ from .datasets.sensors import (
 from .errors import DataError, DataWarning
 from .fragments import SPLITS, Fragment, fragment
 from .loading import load
+from .parts import Part, read_parts
 from .tables.coding import Coding, Column
 from .tables.dataset import Dataset
 from .tables.scaler import Scaler
@@ -34,6 +35,7 @@ __all__ = [
     "DataWarning",
     "Dataset",
     "Fragment",
+    "Part",
     "Recordings",
     "Scaler",
     "SubjectSplit",
@@ -45,6 +47,7 @@ __all__ = [
     "load",
     "load_images",
     "read_jigsaws",
+    "read_parts",
     "read_recordings",
     "read_strokerehab",
     "split_by_subject",

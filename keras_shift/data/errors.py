@@ -1,4 +1,4 @@
-"""How the readers tell a user what is wrong, and what settles it."""
+"""How the readers tell a user what is wrong."""
 
 from ..text import printable
 
@@ -12,11 +12,3 @@ class DataError(ValueError):
 
 class DataWarning(UserWarning):
     """A choice that `load` made for you, or a part of the file that it left out."""
-
-
-def option(keyword: str, value: str | int | list[str]) -> str:
-    """An option as it is typed on the command line and in Python."""
-    shown = str(value[0] if isinstance(value, list) else value)
-    if not shown.replace("-", "").replace("_", "").isalnum():
-        shown = f"'{shown}'"
-    return f"--{keyword.replace('_', '-')} {shown} ({keyword}={value!r})"

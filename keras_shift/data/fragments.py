@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ..text import counted, listing, quote, suggestion
+from ..wording import option
 from .datasets.geometry import permute, rotate
-from .errors import DataError, option
+from .errors import DataError
 from .tables.dataset import Dataset
 from .tables.scaler import Scaler
 
@@ -125,7 +126,7 @@ def fragment(
     if split != "column" and not (isinstance(count, int | np.integer) and 1 <= count <= total):
         raise DataError(
             f"{quote(dataset.name)} has {counted(total, 'row')}, so the number of fragments "
-            f"(--fragments, count=) must be a whole number from 1 to {total:,}. Received: {count!r}"
+            f"({option('count')}) must be a whole number from 1 to {total:,}. Received: {count!r}"
         )
     cuts = _SPLITS[split](dataset, count, np.random.default_rng(seed))
     return [

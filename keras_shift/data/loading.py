@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ..text import printable
+from ..wording import option
 from .datasets.images import load_images
 from .errors import DataError, DataWarning
 from .sources import Source, locate, name_of, notes_on_name, read_tables, stem_of
@@ -96,7 +97,10 @@ def load(
     found = None if is_frame(source) else locate(source)
     if isinstance(found, str):
         if target is not None or by is not None:
-            raise DataError(f"{found} holds images, so it has no columns for --target or --by.")
+            raise DataError(
+                f"{found} holds images, so it has no columns for "
+                f"{option('target')} or {option('by')}."
+            )
     elif found is not None and found.is_dir() and coding is None:
         options = replace(options, task=task or "classification")  # folders named 10, 20, 30 too
 

@@ -46,7 +46,18 @@ def read_parts(
 ) -> Iterator[Part]:
     """Yields every row in order, labelled or not, and then warns of what did not fit the coding.
 
-    Delimited text, Parquet and folders take the memory of one part. `reading` is as for `load`.
+    Delimited text, Parquet and folders take the memory of one part.
+
+    Args:
+        source: What `load` takes.
+        coding: A dataset's or a model's.
+        keep: Columns to pass on as text, such as an identifier.
+        **reading: Arguments of `load`.
+
+    Example:
+        >>> coding = ks.data.load("pima").coding
+        >>> [part.x.shape for part in read_parts("pima", coding)]
+        [(768, 8)]
     """
     options = Options.given(coding, keep=tuple(keep), **reading)
     recoder = Recoder(coding, options)
@@ -57,7 +68,7 @@ def read_parts(
         for start in range(0, rows, most):
             table = whole.part(start, min(start + most, rows))
             as_spelt = replace(table, columns=numbered(table.columns))
-            kept = {cells.name: cells.as_text() for cells in as_spelt.find_all(keep, "--keep")}
+            kept = {cells.name: cells.as_text() for cells in as_spelt.find_all(keep, "keep")}
             groups = _groups(as_spelt, options)
             yield Part(recoder.inputs(table)[0], kept, groups)
         notes |= dict.fromkeys(whole.notes)
@@ -69,7 +80,7 @@ def read_parts(
 def _groups(table: Table, options: Options) -> list[str]:
     if options.by is None:
         return [""] * table.rows
-    cells = table.find(options.by, "--by").as_text()
+    cells = table.find(options.by, "by").as_text()
     spelling = {cell: canonical(cell) for cell in set(cells)}
     if not options.keep_case:
         spelling = {cell: fold(name) for cell, name in spelling.items()}

@@ -6,7 +6,12 @@
 `audit` measures what a model's file tells of the rows that it learned from.
 """
 
-from .adaptation_check import AdaptationCheck, check_adaptation, plot_adaptation_check
+from .adaptation_check import (
+    AdaptationCheck,
+    check_adaptation,
+    has_batch_statistics,
+    plot_adaptation_check,
+)
 from .divergence import kl_matrix, plot_kl_matrix
 from .membership import Audit, audit
 from .normalized_features import FeatureStatistics, feature_statistics, plot_feature_statistics
@@ -27,6 +32,7 @@ __all__ = [
     "check_adaptation",
     "diagnose_shift",
     "feature_statistics",
+    "has_batch_statistics",
     "kl_matrix",
     "plot_adaptation_check",
     "plot_feature_statistics",

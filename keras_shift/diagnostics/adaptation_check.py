@@ -1,22 +1,24 @@
 """Whether adapting to a sample is worthwhile, judged without its labels."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import keras
 import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
+from ..adaptation import ClassStatistics, inventory, samples
+from ..adaptation.class_aware.corrector import Corrector
+from ..adaptation.class_aware.reference import check_reference
+from ..adaptation.class_aware.search import Adapted, Search
+from ..adaptation.measuring import Measurer
 from ..arguments import check_count
+from ..compat.internals import all_layers
+from ..compat.strategies import on_one_device
+from ..layers import AdaptiveNormalization
 from ..text import counted
-
-if TYPE_CHECKING:
-    import keras
-    from matplotlib.figure import Figure
-
-    from ..adaptation import ClassStatistics
-    from ..adaptation.class_aware.search import Adapted, Search
 
 # Accuracy can change by no more than the share of predictions that do, and some of those go wrong.
 _WORTHWHILE_CHANGE = 0.03
@@ -68,6 +70,24 @@ class AdaptationCheck:
         return f"{self.advice}\nThe commonest in {counted(self.rows, 'row')}: {shares}."
 
 
+def has_batch_statistics(model: keras.Model) -> bool:
+    """Whether `model` has a layer that `calibrate` and `predict_by_group` adapt, at any depth.
+
+    Those are BatchNormalization, and AdaptiveNormalization with `averaging="batch"`.
+
+    Example:
+        >>> has_batch_statistics(ks.networks.mlp(8, 2, normalization="batch"))
+        True
+        >>> has_batch_statistics(ks.networks.convnet((8, 8, 1), 2, normalization="instance"))
+        False
+    """
+    return any(
+        isinstance(layer, keras.layers.BatchNormalization)
+        or (isinstance(layer, AdaptiveNormalization) and layer.averaging == "batch")
+        for layer in all_layers(model)
+    )
+
+
 def check_adaptation(
     model: keras.Model, x: Any, reference: ClassStatistics, *, seed: int = 0
 ) -> AdaptationCheck:
@@ -95,13 +115,6 @@ def check_adaptation(
         >>> ks.diagnostics.check_adaptation(model, x + [9, 0], reference).adapt
         True
     """
-    from ..adaptation import inventory, samples
-    from ..adaptation.class_aware.corrector import Corrector
-    from ..adaptation.class_aware.reference import check_reference
-    from ..adaptation.class_aware.search import Search
-    from ..adaptation.measuring import Measurer
-    from ..compat.strategies import on_one_device
-
     network = inventory.network_of(model)
     check_reference(reference, network)
     check_count("seed", seed, least=0)
@@ -158,9 +171,6 @@ def plot_adaptation_check(
         >>> len(ks.diagnostics.plot_adaptation_check(check, ["cat", "dog"]).axes)
         2
     """
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import MaxNLocator
-
     classes = len(check.class_shares)
     names = list(map(str, range(classes) if class_names is None else class_names))
     if len(names) != classes:

@@ -1,15 +1,14 @@
 """The KL divergence between each pair of fragments, and its heat map."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import PowerNorm
+from matplotlib.figure import Figure
 
 from .fragment_inputs import FragmentInputs, read
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _CHUNK = 2048
 _MOST_TICKS = 25
@@ -97,9 +96,6 @@ def plot_kl_matrix(
         >>> figure = plot_kl_matrix([[0, 0.5], [0.4, 0]], ["May", "June"])
         >>> figure.savefig("shift.png")  # doctest: +SKIP
     """
-    from matplotlib.colors import PowerNorm
-    from matplotlib.figure import Figure
-
     matrix = np.asarray(matrix, dtype=float)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
         raise ValueError(f"`matrix` must be square. Received shape {matrix.shape}.")

@@ -1,18 +1,18 @@
 """Whether a model's normalization layers still normalize (Be Like Water, figures 1 to 3)."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import keras
 import numpy as np
+from matplotlib.figure import Figure
 
+from ..adaptation import inventory, measuring, samples
+from ..adaptation.by_group import rows_by_group
 from ..arguments import check_count
-
-if TYPE_CHECKING:
-    import keras
-    from matplotlib.figure import Figure
+from ..compat.strategies import on_one_device
+from . import observers
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -67,11 +67,6 @@ def feature_statistics(
         >>> found.means.round(2).tolist(), found.deviations.round(2).tolist()
         ([[3.0]], [[2.0]])
     """
-    from ..adaptation import inventory, measuring, samples
-    from ..adaptation.by_group import rows_by_group
-    from ..compat.strategies import on_one_device
-    from . import observers
-
     network = inventory.network_of(model)
     adaptive, prior_size = observers.resolve_adaptation(network, adaptive, prior_size)
     check_count("batch_size", batch_size)
@@ -135,8 +130,6 @@ def plot_feature_statistics(
         >>> len(figure.axes)
         4
     """
-    from matplotlib.figure import Figure
-
     labelled = statistics if isinstance(statistics, Mapping) else {"": statistics}
     if not labelled:
         raise ValueError("`statistics` is empty. Pass at least one result of `feature_statistics`.")

@@ -1,4 +1,4 @@
-"""Looking inside a copy of a network while it runs. Importing this file imports TensorFlow."""
+"""Looking inside a copy of a network while it runs."""
 
 import collections
 import functools

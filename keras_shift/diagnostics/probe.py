@@ -1,20 +1,20 @@
 """How much a model's features tell about the subject (Be Like Water, table 3 and figure 4)."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import keras
 import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
+from ..adaptation import inventory, samples
+from ..adaptation.by_group import predict_groups, rows_by_group
 from ..arguments import check_count
-
-if TYPE_CHECKING:
-    import keras
-    from matplotlib.artist import Artist
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+from ..compat.strategies import on_one_device
+from . import decoding, observers
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,13 +83,6 @@ def probe_invariance(
         >>> ks.diagnostics.probe_invariance(model, x, groups, raw=False, epochs=5).features
         1.0
     """
-    import keras
-
-    from ..adaptation import inventory, samples
-    from ..adaptation.by_group import predict_groups, rows_by_group
-    from ..compat.strategies import on_one_device
-    from . import decoding, observers
-
     network = inventory.network_of(model)
     adaptive, prior_size = observers.resolve_adaptation(network, adaptive, prior_size)
     check_count("epochs", epochs)
@@ -177,8 +170,6 @@ def plot_invariance(
         >>> figure.axes[0].collections[0].get_offsets().tolist()
         [[50.0, 70.0]]
     """
-    from matplotlib.figure import Figure
-
     if not results:
         raise ValueError("`results` is empty. Pass at least one probe and its task accuracy.")
     if ax is None:

@@ -1,4 +1,4 @@
-"""The two networks of the C³ paper."""
+"""Small networks: the two of the C³ paper, and a quick one with normalization layers."""
 
 from collections.abc import Sequence
 
@@ -56,6 +56,30 @@ def lenet(
     x = layers.Dense(parts.scaled(120, width), activation="relu")(x)
     x = layers.Dense(parts.scaled(84, width), activation="relu", name="features")(x)
     return parts.classify(inputs, x, classes, "lenet")
+
+
+def convnet(
+    input_shape: Sequence[int], classes: int, *, normalization: Normalization = "batch"
+) -> keras.Model:
+    """Two normalized 3×3 convolutions of stride 2, with 16 and 32 filters: quick on a CPU.
+
+    Args:
+        input_shape: `(height, width, channels)`.
+        classes: The number of logits.
+        normalization: What follows each convolution: a name in `NORMALIZATIONS`, None, or a
+            function that returns a new layer.
+
+    Example:
+        >>> import keras_shift as ks
+        >>> ks.networks.convnet((28, 28, 1), 10).count_params()
+        20634
+    """
+    norm = parts.normalizer(normalization)
+    x = inputs = parts.image_input(input_shape, any_size=False)
+    for filters in (16, 32):
+        x = layers.ReLU()(parts.convolve(x, filters, 3, norm, strides=2))
+    features = layers.Flatten(data_format="channels_last", name="features")(x)
+    return parts.classify(inputs, features, classes, "convnet")
 
 
 def mlp(

@@ -1,5 +1,8 @@
 """A model with its data's coding, which goes from site to site and then into service."""
 
+from .defaults import network as default_network
+from .defaults import outputs as output_count
+from .exporting import input_names
 from .model import TabularModel
 
-__all__ = ["TabularModel"]
+__all__ = ["TabularModel", "default_network", "input_names", "output_count"]

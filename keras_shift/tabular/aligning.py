@@ -6,6 +6,7 @@ from dataclasses import replace
 from ..data import Coding
 from ..data.tables.cells.matching import match_names
 from ..text import quote
+from ..wording import option
 from .history import Lesson
 
 
@@ -18,7 +19,7 @@ def joint_classes(codings: Mapping[str, Coding]) -> tuple[str, ...]:
         if not is_same_task or replace(coding, class_names=first.class_names) != first:
             raise ValueError(
                 f"{model_name} and {first_name} read or scale their data differently, so they did "
-                "not start from one model. Make one with `keras-shift init` (TabularModel.start), "
+                f"not start from one model. Make one with {option('TabularModel.start')}, "
                 "and train a copy of it at each site."
             )
         known = match_names(coding.class_names, classes, keep_case=first.keep_case)
@@ -47,8 +48,8 @@ def joint_history(
             if owner != name:
                 raise ValueError(
                     f"{owner} and {name} both learned from {quote(lesson.name)}, which would count "
-                    "twice. Name the model that they went on from with --base (base=); or, if one "
-                    "went on from the other, give only the later."
+                    f"twice. Name the model that they went on from with {option('base')}; or, if "
+                    "one went on from the other, give only the later."
                 )
             joint.append(lesson)
     return joint

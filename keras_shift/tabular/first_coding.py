@@ -12,6 +12,7 @@ from ..data.tables.coding import FEW_ROWS
 from ..data.tables.table import fold
 from ..disclosure import FEWEST_ROWS
 from ..text import counted, listing, quote, suggestion
+from ..wording import option
 from .screening import screened
 
 _NARROW = 0.005  # a deviation, as a share of the mean
@@ -25,7 +26,7 @@ def first_coding(
 ) -> Coding:
     """The `screened` coding, with these classes and categories. Warns of a poor start."""
     if dataset.y is None:
-        raise DataError(f"{dataset.name} has no target. Name one with --target (target=).")
+        raise DataError(f"{dataset.name} has no target. Name one with {option('target')}.")
     coding, notes = dataset.coding, list[str]()
     if dataset.given_coding is None:
         coding, notes = screened(dataset, categories, keeps_width)
@@ -55,7 +56,7 @@ def _with_categories(coding: Coding, name: str, values: Sequence[str]) -> Coding
     if at is None:
         raise DataError(
             f"{quote(name)} is not a nominal column, so it has no categories."
-            f"{suggestion(name, names)} --nominal (nominal=) makes one of a column of numbers."
+            f"{suggestion(name, names)} {option('nominal')} makes one of a column of numbers."
         )
     old, start = coding.columns[at], coding.starts[at]
     new = Column(old.name, with_new_names(old.categories or (), values, keep_case=coding.keep_case))

@@ -22,6 +22,7 @@ from ..models.widening import add_classes
 from ..rehearsal import Moments
 from ..states import without
 from ..text import listing, quote
+from ..wording import option
 from . import checks, defaults, exporting, screening, storage
 from .aligning import joint_classes, joint_history, output_positions
 from .first_coding import first_coding
@@ -159,7 +160,7 @@ class TabularModel(FisherModel):
         if dataset.y is None:
             raise DataError(
                 f"{dataset.name} has no values for the target, {quote(self.coding.target)}. "
-                "If it has another name there, give it with --target (target=)."
+                f"If it has another name there, give it with {option('target')}."
             )
         return dataset
 
@@ -180,7 +181,7 @@ class TabularModel(FisherModel):
         if self.contents().rows:
             raise ValueError(
                 f"The model keeps {self.rehearsal or 'nothing'} of the data that it has learned, "
-                "and that cannot change. Leave --rehearsal out, or start a new model."
+                f"and that cannot change. Leave {option('rehearsal')} out, or start a new model."
             )
         settings = self.settings()
         settings.update(rehearsal=rehearsal, rehearsal_size=None)

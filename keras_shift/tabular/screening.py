@@ -13,6 +13,7 @@ from ..data.tables.table import fold, fold_words
 from ..disclosure import FEWEST_ROWS
 from ..rehearsal import Moments
 from ..text import counted, listing, quote
+from ..wording import option
 
 _WITHHELD = re.compile(r"\(withheld \d+\)")
 
@@ -61,8 +62,8 @@ def screened(
     if identifiers:
         notes.append(
             f"Left out {listing(identifiers)}: it seems to identify people or records, and the "
-            "model's file must not. If it does not, name its values with --categories "
-            "(categories=), or give a column of numbers another name."
+            f"model's file must not. If it does not, name its values with {option('categories')}, "
+            "or give a column of numbers another name."
         )
     if not sum(x.shape[1] for x in kept):
         raise DataError(f"{dataset.name} has no column to learn from. {' '.join(notes)}")
@@ -146,7 +147,7 @@ def _note_on_rare(column: Column, hidden: np.ndarray) -> str:
     return (
         f"In {quote(column.name)}, {counted(len(names), 'value')} with fewer than {FEWEST_ROWS} "
         f"rows will count as no value, so that the model's file is free of {listing(names, 5)}. "
-        "If a name may travel, give it with --categories (categories=)."
+        f"If a name may travel, give it with {option('categories')}."
     )
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from ..data import DataError
 from ..data.tables import limits
 from ..text import suggestion
+from ..wording import option
 
 _LARGEST_CONFIG = 256 * limits.MEBIBYTE
 _COPY_AGAIN = "Copy it again from where it was made."
@@ -23,7 +24,7 @@ def load(path: Path, model_class: type) -> Any:
     if not issubclass(keras.saving.get_registered_object(saved_class) or object, model_class):
         raise DataError(
             f"{path} holds a Keras model that knows no columns or classes. To start from its "
-            f"network, run `keras-shift init DATA --target COL --network {path.name} --out MODEL`."
+            f"network, give that to {option('TabularModel.start')} as {option('network')}."
         )
     try:
         model = keras.saving.load_model(path, safe_mode=True)
@@ -66,7 +67,7 @@ def _saved_class(path: Path) -> str:
     ):
         raise DataError(
             f"{path} is not a .keras file, or it is damaged or incomplete. A model comes from "
-            "`keras-shift init` or `keras-shift train`."
+            f"{option('TabularModel.start')} or {option('TabularModel.trained_on')}."
         ) from None
     if path.suffix != ".keras":
         raise DataError(f"Keras opens only files whose name ends in .keras. Rename {path}.")

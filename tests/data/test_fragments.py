@@ -98,7 +98,7 @@ def test_each_permuted_fragment_has_its_own_order_and_keeps_pixels_whole():
     [
         (("shiftd",), "Did you mean 'shifted'"),
         (("rotated",), "for images"),
-        (("column",), "--by"),
+        (("column",), "`by="),
         (("random", 7), "from 1 to 6"),
         (("random", 0), "from 1 to 6"),
     ],

@@ -39,21 +39,21 @@ def test_mistyped_names_get_a_suggestion(read, tmp_path):
         with pytest.raises(DataError, match=f"Did you mean '{meant}"):
             load(source)
     for keyword in ("target", "by", "drop", "nominal"):
-        with pytest.raises(DataError, match=f"'agee' for --{keyword}. Did you mean 'Age'"):
+        with pytest.raises(DataError, match=f"'agee' for `{keyword}=`. Did you mean 'Age'"):
             read(TABLE, **{keyword: "agee"})
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"task": "ranking"}, "--task"),
-        ({"decimal": ";"}, "--decimal"),
-        ({"date_order": "us"}, "--date-order"),
-        ({"delimiter": "::"}, "--delimiter"),
-        ({"encoding": "base64"}, "--encoding"),
-        ({"header": -1}, "--header"),
+        ({"task": "ranking"}, "`task=`"),
+        ({"decimal": ";"}, "`decimal=`"),
+        ({"date_order": "us"}, "`date_order=`"),
+        ({"delimiter": "::"}, "`delimiter=`"),
+        ({"encoding": "base64"}, "`encoding=`"),
+        ({"header": -1}, "`header=`"),
         ({"header": 99}, "nothing on line 99"),
-        ({"target": "site", "by": "SITE"}, "cannot also be named in --by"),
+        ({"target": "site", "by": "SITE"}, "cannot also be named in `by=`"),
         ({"drop": ["age", "site"]}, "no column to learn from"),
         ({"missing": ["a", "b"]}, "no row has a value for the target"),
     ],

@@ -12,8 +12,8 @@ import pandas as pd
 import pytest
 
 import keras_shift as ks
+from keras_shift.cli.handover import adapting
 from keras_shift.data import DataError, DataWarning
-from keras_shift.tabular import adapting
 from keras_shift.tabular.aligning import joint_classes, joint_history
 from keras_shift.tabular.history import Lesson
 
@@ -83,7 +83,7 @@ def test_sites_that_met_different_new_classes_merge(model):
     with_c, with_d = (model.trained_on(site(name, 1), **QUICK) for name in "cd")
     assert with_d.coding.class_names == ("a", "b", "d")
     assert accuracy(with_d, "abd") > 0.9
-    with pytest.raises(ValueError, match="--base"):
+    with pytest.raises(ValueError, match="`base=`"):
         ks.merge([with_c, with_d])
     merged = ks.merge([with_c, with_d], base=model, verbose=0)
     assert merged.coding.class_names == ("a", "b", "c", "d")
@@ -110,7 +110,7 @@ def test_merging_keeps_the_spelling_of_classes(start):
 
 def test_models_with_different_codings_do_not_merge(model):
     other = ks.TabularModel.start(site("ab", seed=3))
-    with pytest.raises(ValueError, match="keras-shift init"):
+    with pytest.raises(ValueError, match=r"TabularModel\.start"):
         ks.merge([model, other])
 
 
@@ -235,4 +235,4 @@ def test_a_network_without_normalization_cannot_adapt():
     x = model.coding.scale(model.labelled(site("a")).x)
     np.testing.assert_allclose(model.predict_proba(site("a")), network(x), atol=1e-6)
     with pytest.raises(ValueError, match="this network has none"):
-        adapting.reference_of(model, model.coding)
+        adapting.reference_of(model)

@@ -19,6 +19,7 @@ from ..folder import Folder
 from ..hardware import Hardware, cores
 from ..records import Record
 from ..session import run_and_report, show_report
+from ..spelling import as_flags
 
 _FEWER_SEEDS, _MANY_FRAGMENTS = 3, 30
 _SMALL_TABLE_BYTES = 2**25
@@ -83,10 +84,10 @@ def _origin(name: str, arguments: argparse.Namespace, settings: Settings) -> dic
     return {
         "data": name,
         "by": reading.pop("by", None),
-        "reading": options.as_flags(reading),
-        "format": options.as_flags(form),
-        "network": options.as_flags(network),
-        "training": options.as_flags(
+        "reading": as_flags(reading),
+        "format": as_flags(form),
+        "network": as_flags(network),
+        "training": as_flags(
             {
                 "epochs": settings.epochs,
                 "batch_size": arguments.batch_size,

@@ -2,7 +2,7 @@
 
 import argparse
 
-from keras_shift.tabular.exporting import input_names
+import keras_shift as ks
 
 from .. import terminal
 from ..errors import InputError
@@ -20,7 +20,7 @@ def run(arguments: argparse.Namespace) -> int:
     coding = model.coding
     rows = [
         [name, "float32" if column.categories is None else "string", column.name]
-        for name, column in zip(input_names(coding), coding.columns, strict=False)
+        for name, column in zip(ks.tabular.input_names(coding), coding.columns, strict=False)
     ]
     inputs = (
         Table(["input", "type", "column"], rows, "NaN or an empty string is a missing value.")

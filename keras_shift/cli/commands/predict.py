@@ -7,12 +7,10 @@ from pathlib import Path
 
 import keras_shift as ks
 from keras_shift import TabularModel
-from keras_shift.data.parts import Part, read_parts
-from keras_shift.tabular import adapting
 
 from .. import options, terminal
 from ..errors import InputError, users_input
-from ..handover import model_file, predictions
+from ..handover import adapting, model_file, predictions
 from ..text import counted
 
 _SECONDS_BETWEEN_LINES = 5
@@ -45,25 +43,17 @@ def run(arguments: argparse.Namespace) -> int:
 def _answers(model: TabularModel, arguments: argparse.Namespace) -> Iterator[predictions.Answers]:
     # Nothing else tells which picture a row belongs to.
     keep = ["file"] * Path(arguments.data).is_dir() + arguments.keep
-    reading = options.reading(arguments)
+    parts = ks.data.read_parts(arguments.data, model.coding, keep, **options.reading(arguments))
     if not arguments.adapt:
-        for part in read_parts(arguments.data, model.coding, keep, **reading):
+        for part in parts:
             yield part.kept, model.answer(part.x)
         return
 
     with users_input(str(arguments.model)):
-        reference = adapting.reference_of(model, model.coding)
-    whole = Part.joined(list(read_parts(arguments.data, model.coding, keep, **reading)))
-    terminal.note(f"Adapting to {counted(len(whole.x), 'row')}…")
+        reference = adapting.reference_of(model)
+    whole = ks.data.Part.joined(list(parts))
     with users_input():
-        outputs = adapting.outputs(model, model.coding, whole, reference)
-    adapted = model.decode(outputs)
-    if changed := int((adapted.argmax(1) != model.answer(whole.x).argmax(1)).sum()):
-        terminal.warn(
-            f"--adapt changed {counted(changed, 'prediction')} ({changed / len(adapted):.0%}). "
-            "That helps if the instrument differs from training. If the cases themselves differ, "
-            "as the patients of two hospitals do, it does harm: leave --adapt out."
-        )
+        adapted = adapting.probabilities(model, whole, reference)
     yield whole.kept, adapted
 
 

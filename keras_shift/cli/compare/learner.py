@@ -15,7 +15,6 @@ import numpy as np
 import tensorflow as tf
 
 import keras_shift as ks
-from keras_shift.compat.internals import all_layers
 
 from ..hardware import Hardware, precision
 from . import networks
@@ -45,9 +44,7 @@ class Learner:
         self.seed = 0
         with hardware.strategy.scope(), precision(recipe.precision):
             self.network = build_network(recipe, shape, classes)
-        self.has_normalization = any(
-            isinstance(layer, keras.layers.BatchNormalization) for layer in all_layers(self.network)
-        )
+        self.has_normalization = ks.diagnostics.has_batch_statistics(self.network)
         self._forward = tf.function(
             lambda x: tf.cast(self.network(x, training=False), tf.float32), autograph=False
         ).get_concrete_function(tf.TensorSpec((None, *shape)))

@@ -5,11 +5,9 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import layers
 
 import keras_shift as ks
 from keras_shift.compat.copying import Copier
-from keras_shift.networks import parts
 
 from .network_names import (
     Shape,
@@ -35,8 +33,6 @@ def build(network: str, shape: Shape, outputs: int, normalization: Any = None) -
         return ks.networks.mlp(shape, outputs, hidden=hidden, **options)
     if len(shape) != 3:
         raise ValueError(f"{network} is for images. Give --network hidden widths, such as 100-100.")
-    if network == "convnet":
-        return _convnet(shape, outputs, normalization)
     return getattr(ks.networks, network)(shape, outputs, **options)
 
 
@@ -48,16 +44,6 @@ def made_for(network: str, shape: Shape) -> keras.Model | None:
         return None
     model = _users(network, shape, 0)
     return model if getattr(model, "input_shape", (None,))[1:] == shape else None
-
-
-def _convnet(shape: Shape, outputs: int, normalization: Any) -> keras.Model:
-    """Two convolutions of stride 2: the quickest network with normalization layers."""
-    normalizer = parts.normalizer(normalization or "batch")
-    x = inputs = parts.image_input(shape, any_size=False)
-    for filters in (16, 32):
-        x = layers.Conv2D(filters, 3, 2, "same", "channels_last", use_bias=False)(x)
-        x = layers.ReLU()(parts.normalize(x, normalizer))
-    return parts.classify(inputs, layers.Flatten("channels_last")(x), outputs, "convnet")
 
 
 def _users(network: str, shape: Shape, outputs: int) -> keras.Model:

@@ -9,7 +9,6 @@ import keras
 import keras_shift as ks
 from keras_shift import TabularModel, disclosure
 from keras_shift.data import Dataset
-from keras_shift.tabular import defaults
 
 from .. import terminal
 from ..compare import networks
@@ -77,9 +76,9 @@ def started(dataset: Dataset, hardware: Hardware, arguments: argparse.Namespace)
     def network(coding: ks.data.Coding) -> keras.Model:
         hidden = None if name is None else hidden_widths(name)
         if name is None or hidden is not None:
-            return defaults.network(coding, len(dataset.x), seed, hidden)
+            return ks.tabular.default_network(coding, len(dataset.x), seed, hidden)
         keras.utils.set_random_seed(seed)
-        return networks.build(name, coding.shape, defaults.outputs(coding))
+        return networks.build(name, coding.shape, ks.tabular.output_count(coding))
 
     policy = arguments.mixed_precision or "float32"
     with users_input(), hardware.strategy.scope(), precision(policy):

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...text import counted, listing, quote
+from ...wording import option
 from ..errors import DataError
 from .cells.cleaning import clean, is_empty
 from .cells.features import Feature, one_hot, read_feature
@@ -22,8 +23,8 @@ from .table import Cells, Table, fold
 def assemble(name: str, table: Table, options: Options) -> Dataset:
     """Gives each column its role, and codes it as its own values suggest."""
     clean(table, options)
-    nominal = table.find_all(options.nominal, "--nominal")
-    unwanted = table.find_all(options.drop, "--drop")
+    nominal = table.find_all(options.nominal, "nominal")
+    unwanted = table.find_all(options.drop, "drop")
     target, by, inputs = _roles(table, options, unwanted, nominal)
     numerals = Numerals(table, [*inputs, *([] if target is None else [target])], options)
 
@@ -50,7 +51,7 @@ def assemble(name: str, table: Table, options: Options) -> Dataset:
     dataset = _divided(name, table, options, x, target, labels, by, nominal)
     return replace(
         _described(dataset, tuple(feature.column(table.own) for feature in features)),
-        dropped=left_out | {cells.name: "it was named in --drop" for cells in unwanted},
+        dropped=left_out | {cells.name: f"it was named in {option('drop')}" for cells in unwanted},
     )
 
 
@@ -61,12 +62,14 @@ def assemble_by(coding: Coding, name: str, table: Table, options: Options) -> Da
     table.notes += recoder.notes()
     used = {fold(column.name) for column in columns} & set(map(fold, options.drop))
     if used:
-        raise DataError(f"The coding needs {listing(used)}, which --drop cannot change.")
+        raise DataError(f"The coding needs {listing(used)}, which {option('drop')} cannot change.")
     by_name = table.groups if options.by is None else options.by
-    by = None if by_name is None else table.find(by_name, "--by")
+    by = None if by_name is None else table.find(by_name, "by")
     target = recoder.target_column(table)
     if target is not None and target is by:
-        raise DataError(f"{table.source}: the target {quote(by.name)} cannot also be --by.")
+        raise DataError(
+            f"{table.source}: the target {quote(by.name)} cannot also be {option('by')}."
+        )
     labels = None
     if target is not None and not is_empty(target):
         labels = recoder.labels(table, target)
@@ -122,17 +125,17 @@ def _roles(
 ) -> tuple[Cells | None, Cells | None, list[Cells]]:
     """The target, the `by` column and the inputs."""
     by_name = table.groups if options.by is None else options.by
-    by = None if by_name is None else table.find(by_name, "--by")
+    by = None if by_name is None else table.find(by_name, "by")
     others = [cells for cells in table.columns if cells is not by and cells not in unwanted]
     others = [cells for cells in others if cells.name not in table.ignored or cells in nominal]
     if options.target is None:
         target = choose_target(table, others)
     else:
-        target = table.find(options.target, "--target")
+        target = table.find(options.target, "target")
     if target is not None and (target is by or target in unwanted):
         raise DataError(
             f"{table.source}: {quote(target.name)} is the target, so it cannot also be named in "
-            f"{'--by' if target is by else '--drop'}."
+            f"{option('by' if target is by else 'drop')}."
         )
     return target, by, [cells for cells in others if cells is not target]
 
@@ -151,7 +154,7 @@ def _note_unlabelled(table: Table, target: Cells, unlabelled: np.ndarray, rows: 
     if not rows.any():
         raise DataError(
             f"{table.source}: no row has a value for the target, {quote(target.name)}. "
-            "Name another with --target (target=)."
+            f"Name another with {option('target')}."
         )
     table.notes.append(
         f"Set aside {counted(int(unlabelled.sum()), 'row')} without a label in "

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from ...text import listing
+from ...wording import option
 from ..errors import DataError
 from .coding import Coding
 from .table import fold
@@ -62,7 +63,9 @@ class Options:
         if not isinstance(coding, Coding):
             raise _refusal("coding", "the `coding` of a dataset or a model", type(coding).__name__)
         if given.get("task") == ("regression" if coding.class_names else "classification"):
-            raise DataError(f"The coding is not for {given['task']}, and --task cannot change it.")
+            raise DataError(
+                f"The coding is not for {given['task']}, and {option('task')} cannot change it."
+            )
         given["missing"] += coding.missing
         given["keep_case"] = coding.keep_case
         expected = frozenset(fold(column.name) for column in coding.columns)
@@ -100,5 +103,4 @@ def _several(values: str | float | Iterable[str | float] | None) -> tuple[str, .
 
 
 def _refusal(name: str, allowed: str, received: object) -> DataError:
-    flag = name.replace("_", "-")
-    return DataError(f"{name} (--{flag}) must be {allowed}. Received: {received!r}")
+    return DataError(f"{option(name)} must be {allowed}. Received: {received!r}")

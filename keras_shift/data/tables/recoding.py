@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from ...text import counted, listing, quote, suggestion
-from ..errors import DataError, option
+from ...wording import option
+from ..errors import DataError
 from .cells.categories import is_number, read_categories, spellings
 from .cells.cleaning import clean
 from .cells.features import Feature, one_hot
@@ -75,7 +76,7 @@ class Recoder:
         """The column that the user named, or the coding's target, or the file's declared one."""
         inputs = [column.name for column in self._coding.columns]
         if self._options.target is not None:
-            named = table.find(self._options.target, "--target")
+            named = table.find(self._options.target, "target")
             if named in match_columns(table, inputs):
                 raise DataError(
                     f"{table.source}: {quote(named.name)} is one of the coding's inputs, so it "
@@ -146,7 +147,7 @@ class Recoder:
             notes.append(
                 f"The scale of {listing(far) if self._numeric else far[0]} is far from the "
                 "coding's. Convert values that are in other units, and name a code for \"no "
-                'value" with --missing (missing=). Far values are drawn in, and keep their order.'
+                f'value" with {option("missing")}. Far values are drawn in, and keep their order.'
             )
         return notes
 

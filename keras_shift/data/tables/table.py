@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...text import listing, quote, suggestion
+from ...wording import option
 from ..errors import DataError
 
 # Spellings that mean "no value" anywhere. Letter case counts: "Na" is sodium and "Nan" a name.
@@ -138,31 +139,31 @@ class Table:
             own=None,
         )
 
-    def find(self, name: str, flag: str) -> Cells:
+    def find(self, name: str, argument: str) -> Cells:
         """The column that a user means by `name`, whatever its letter case and spacing."""
         found = [cells for cells in self.columns if cells.name == name] or [
             cells for cells in self.columns if fold(cells.name) == fold(name)
         ]
         if len(found) > 1:
             raise DataError(
-                f"{self.source} has {len(found)} columns named {quote(name)}, so {flag} is "
-                "ambiguous. Rename one of them."
+                f"{self.source} has {len(found)} columns named {quote(name)}, so "
+                f"{option(argument)} is ambiguous. Rename one of them."
             )
         if not found:
             names = [cells.name for cells in self.columns]
             raise DataError(
-                f"{self.source} has no column {quote(name)} for {flag}.{suggestion(name, names)} "
-                f"Its columns are {listing(names, 20)}."
+                f"{self.source} has no column {quote(name)} for {option(argument)}."
+                f"{suggestion(name, names)} Its columns are {listing(names, 20)}."
             )
         return found[0]
 
-    def find_all(self, names: Sequence[str], flag: str) -> list[Cells]:
+    def find_all(self, names: Sequence[str], argument: str) -> list[Cells]:
         """The named columns. A name that is no column's may list several, with commas."""
         known = {fold(cells.name) for cells in self.columns} if names else set()
         parts = (
             part for name in names for part in ([name] if fold(name) in known else name.split(","))
         )
-        return [self.find(part, flag) for part in parts]
+        return [self.find(part, argument) for part in parts]
 
     def fault(self, cells: Cells, row: int, cause: str) -> DataError:
         """An error about one cell. `cause` continues a sentence whose subject is that cell."""

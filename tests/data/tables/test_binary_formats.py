@@ -72,7 +72,7 @@ def test_sheets(read):
     notes = [["Read me"], ["Made", datetime.date(2024, 1, 1)]]
     assert read(workbook(Notes=notes, Data=first)).feature_names == ("a",)
     both = workbook(One=first, Two=second)
-    with pytest.raises(DataError, match=r"'One', 'Two'.*--sheet One"):
+    with pytest.raises(DataError, match=r"""'One', 'Two'.*`sheet="One"`"""):
         read(both)
     assert read(both, sheet="two").feature_names == ("b",)
     with pytest.raises(DataError, match="Did you mean 'Two'"):

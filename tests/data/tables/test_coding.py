@@ -35,7 +35,7 @@ def test_notations(read, cells, values):
 @pytest.mark.parametrize("mark", ".,")
 def test_an_ambiguous_number_is_settled_by_the_user_or_another_column(read, mark):
     cells, other = [f"1{mark}234", f"22{mark}500"], ",."[".,".index(mark)]
-    with pytest.raises(DataError, match=f"line 2: '1{mark}234'.*ambiguous.*--decimal"):
+    with pytest.raises(DataError, match=f"line 2: '1{mark}234'.*ambiguous.*`decimal="):
         read(table(a=cells))
     assert read(table(a=cells), decimal=mark).x[1, 0] == 22.5
     assert read(table(a=cells), decimal=other).x[1, 0] == 22500
@@ -46,7 +46,7 @@ def test_an_ambiguous_number_is_settled_by_the_user_or_another_column(read, mark
 def test_commas_between_fields_imply_a_decimal_point(read):
     dataset = read(table(",", a=["1.234", "2.500"], b=["1,234", "2,500"]))
     assert dataset.x[1].tolist() == [2.5, 2500]
-    assert "--decimal ','" in dataset.notes[0]
+    assert '`decimal=","`' in dataset.notes[0]
 
 
 def test_a_mark_that_shows_late_in_a_column_counts(read):
@@ -59,7 +59,9 @@ def test_a_mark_that_shows_late_in_a_column_counts(read):
 @pytest.mark.parametrize("odd", ["about 7", "5%", "10²", "1.2.3"])
 def test_one_spoilt_number_does_not_make_a_column_nominal(read, odd):
     content = table(a=[*range(30), odd, 5])
-    with pytest.raises(DataError, match=r"line 32: .* is not a number.*--missing.*--nominal a"):
+    with pytest.raises(
+        DataError, match=r'line 32: .* is not a number.*`missing=.*`nominal=\["a"\]`'
+    ):
         read(content)
     assert np.isnan(read(content, missing=odd).x[30, 0])
     assert read(content, nominal="a").x.shape == (32, 31)
@@ -82,7 +84,7 @@ def test_words_that_only_resemble_missing_values_are_categories(read):
 def test_letter_case_can_be_kept(read):
     content = table(x=range(6), label="aAaAab")
     assert read(content).summary()["classes"] == {"a": 5, "b": 1}
-    assert "--keep-case" in read(content).notes[0]
+    assert "`keep_case=True`" in read(content).notes[0]
     assert read(content, keep_case=True).summary()["classes"] == {"A": 2, "a": 3, "b": 1}
 
 
@@ -154,14 +156,14 @@ def test_the_task_can_be_named(read):
     assert len(read(table(x=range(30), label=range(30)), task="classification").class_names) == 30
     with pytest.raises(DataError, match="line 2: 'a' in column 'label' is not a number"):
         read(table(x=range(6)), task="regression")
-    with pytest.raises(DataError, match=r"40 different values.*--target"):
+    with pytest.raises(DataError, match=r"40 different values.*`target=`"):
         read(table(x=range(40), label=[f"P{row}" for row in range(40)]))
 
 
 def test_the_default_target(read):
     assert read("Class,a,b\n0,5,7\n1,6,8\n").target == "Class"
     dataset = read("a,b,site\n5,0,x\n6,1,y\n", by="site")
-    assert (dataset.target, "--target" in dataset.notes[0]) == ("b", True)
+    assert (dataset.target, "`target=`" in dataset.notes[0]) == ("b", True)
 
 
 DAYS = ("2023-12-25", "2024-01-15", "2024-02-03")
@@ -203,7 +205,9 @@ def test_other_groups_are_in_order_of_appearance(read, cells):
 
 def test_ambiguous_and_spoilt_dates(read):
     content = table(when=["01/02/2024", "02/01/2024"], x=[5, 3])
-    with pytest.raises(DataError, match=r"line 2: '01/02/2024'.*--date-order dmy.*order mdy"):
+    with pytest.raises(
+        DataError, match=r"""line 2: '01/02/2024'.*`date_order="dmy".*order="mdy"`"""
+    ):
         read(content, by="when")
     assert read(content, by="when", date_order="dmy").groups.tolist() == [1, 0]
     assert read(content, by="when", date_order="mdy").groups.tolist() == [0, 1]
@@ -228,7 +232,7 @@ def test_an_unnamed_column_that_counts_the_rows_is_an_index(read, counter):
     assert read(rows).feature_names == ("column2",)
     named = read("Obs,dose,label\n" + rows)
     assert named.feature_names == ("Obs", "dose")
-    assert "--drop Obs" in named.notes[0]
+    assert '`drop=["Obs"]`' in named.notes[0]
 
 
 def test_a_lone_class_is_noted(read):

@@ -116,7 +116,7 @@ def test_the_extension_does_not_matter(read, name):
 def test_a_file_without_a_header_keeps_its_first_row(read, rows):
     dataset = read(rows)
     assert (len(dataset.x), dataset.target) == (rows.count("\n"), "column3")
-    assert "--header 1" in dataset.notes[0]
+    assert "`header=1`" in dataset.notes[0]
 
 
 @pytest.mark.parametrize("header", ["0,1,2,3", "0,1,2,label", "2019,2020,2021,label"])
@@ -149,7 +149,7 @@ def test_a_few_signs_among_many_numbers_are_read_rightly(read, encoding):
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 @pytest.mark.parametrize("text", [CLEAN, CLEAN.replace("ü", "u")], ids=["accents", "ascii"])
 def test_wide_text_without_a_mark_needs_its_encoding_named(read, assert_same, text, encoding):
-    with pytest.raises(DataError, match=r"without a byte-order mark.*--encoding"):
+    with pytest.raises(DataError, match=r"without a byte-order mark.*`encoding="):
         read(text.encode(encoding), **ROLES)
     assert_same(read(text.encode(encoding), encoding=encoding, **ROLES), read(text, **ROLES))
 
@@ -162,7 +162,7 @@ def test_a_named_encoding_that_does_not_fit_is_refused(read):
 def test_what_is_skipped_or_guessed_is_noted(read):
     notes = read(("Title\n" + CLEAN + "Total,5,,\n").encode("cp1252"), **ROLES).notes
     assert len(notes) == 3
-    assert ("--encoding" in notes[0], "--header" in notes[1], "line 11" in notes[2]) == (True,) * 3
+    assert ("`encoding=" in notes[0], "`header=" in notes[1], "line 11" in notes[2]) == (True,) * 3
 
 
 BROKEN = {
@@ -176,10 +176,10 @@ BROKEN = {
     "line 2: '12oo.5' in column 'dose' is not a number": CLEAN.replace("1200", "12oo"),
     "line 7: 'inf' in column 'dose' is infinite": CLEAN.replace(",8,", ",inf,"),
     "line 7: '1e60' in column 'dose' is infinite, or too large": CLEAN.replace(",8,", ",1e60,"),
-    "is not text.*--encoding": CLEAN.encode().replace(b",8", b",\x81\x81"),
+    "is not text.*`encoding=": CLEAN.encode().replace(b",8", b",\x81\x81"),
     "is empty": "\n \n",
     "no rows of data": HEADER,
-    "only one column.*--delimiter": CLEAN.replace(",", ":"),
+    "only one column.*`delimiter=": CLEAN.replace(",", ":"),
     "is not text": bytes(range(256)),
     "damaged or incomplete gzip": gzip.compress(CLEAN.encode())[:-20],
     "is JSON": '[{"site": 1}]',

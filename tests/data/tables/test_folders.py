@@ -57,7 +57,7 @@ def test_large_pictures_are_reduced_with_a_note(read, tmp_path):
     save(tmp_path / "x/1.png", grey(0, (256, 512)))
     dataset = read(tmp_path)
     assert dataset.x.shape == (1, 64, 128, 1)
-    assert "--image-size" in dataset.notes[0]
+    assert "`image_size=`" in dataset.notes[0]
 
 
 def test_a_broken_or_stray_picture_is_named(read, tmp_path):

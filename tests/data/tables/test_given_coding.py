@@ -12,8 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from keras_shift.data import Coding, DataError, DataWarning
-from keras_shift.data.parts import read_parts
+from keras_shift.data import Coding, DataError, DataWarning, read_parts
 from keras_shift.data.tables import limits
 
 FIRST = "Age,Chest Pain,dose,sick\n" + "".join(

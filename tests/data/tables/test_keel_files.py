@@ -88,7 +88,7 @@ def test_a_file_without_a_target(read):
 
 def test_several_outputs_need_a_choice_and_the_others_are_no_inputs(read):
     content = CLEAN.replace(ROLES, "@inputs height, leaves\n@outputs soil, kind\n")
-    with pytest.raises(DataError, match="--target soil"):
+    with pytest.raises(DataError, match='`target="soil"`'):
         read(content)
     assert read(content, target="kind").feature_names == ("height", "leaves")
 

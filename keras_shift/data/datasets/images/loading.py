@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from ....text import quote
-from ...errors import DataError, DataWarning, option
+from ....wording import option
+from ...errors import DataError, DataWarning
 from ...tables.dataset import Dataset
 from . import npz, tfds
 from .catalog import PROVIDERS, parse

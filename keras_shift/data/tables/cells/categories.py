@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ....text import listing, quote, suggestion
-from ...errors import DataError, option
+from ....wording import option
+from ...errors import DataError
 from .. import limits
 from ..options import Options
 from ..table import Cells, Table, fold, number_text, tidy
@@ -75,7 +76,7 @@ def read_categories(table: Table, cells: Cells, options: Options) -> Categories:
     if merged := [names for names in variants.values() if len(names) > 1]:
         table.notes.append(
             f"In {quote(cells.name)}, spellings such as {listing(merged[0], 3)} were read as one. "
-            "If letter case matters, give --keep-case (keep_case=True)."
+            f"If letter case matters, give {option('keep_case', True)}."
         )
     commonest = {folded: next(iter(names)) for folded, names in variants.items()}
     return found.recoded(

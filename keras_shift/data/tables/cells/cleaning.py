@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ....text import listing
+from ....wording import option
 from ..options import Options
 from ..table import MISSING, Cells, Table, fold
 from .categories import canonical, spellings
@@ -72,7 +73,7 @@ def _note_lost_flags(table: Table) -> None:
     ]
     if flags:
         table.notes.append(
-            f"--missing (missing=) holds for every column, so the zeros of {listing(flags)} count "
+            f"{option('missing')} holds for every column, so the zeros of {listing(flags)} count "
             "as no value too. If they are values, empty the missing cells in the file instead."
         )
 

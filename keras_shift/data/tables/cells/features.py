@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from ....text import quote
-from ...errors import option
+from ....wording import option
 from .. import limits
 from ..coding import Column
 from ..options import Options
@@ -24,7 +24,6 @@ _IDENTIFIER = re.compile(
 )
 _COUNTER = re.compile(r"index|idx|row|#|(.*[^a-z])?(no|nr|number|key)\.?")
 _WITH_UNIT = r"^-?[\d.,]+ ?[\pL°]+$"
-_KEEP = "--nominal (nominal=) keeps it as categories"
 
 
 class Feature(NamedTuple):
@@ -52,12 +51,12 @@ def read_feature(
     """The column as a feature, or the reason for leaving it out."""
     if not nominal and not isinstance(cells.declared, tuple):
         if cells.declared is None and _identifies(cells):
-            return f"it identifies rows; {_KEEP}"
+            return _unless_nominal("it identifies rows")
         values = numerals.read(cells, required=cells.declared is not None)
         if values is not None:
             if cells.declared is None and _counts_rows(values) and len(table.columns) > 2:
                 if cells.name in table.unnamed:
-                    return f"it counts the rows, as an index does; {_KEEP}"
+                    return _unless_nominal("it counts the rows, as an index does")
                 if cells is table.columns[0] and len(values) >= 20:
                     table.notes.append(
                         f"{quote(cells.name)} counts the rows. If it is an index, give "
@@ -67,10 +66,12 @@ def read_feature(
         distinct, present = pc.unique(cells.text).drop_null(), cells.written.sum()
         sample = distinct[:20].to_pylist()
         if all(any(dates.parse(text, order) for order in dates.ORDERS) for text in sample):
-            return "it holds dates, which --by (by=) can turn into fragments"
+            return f"it holds dates, which {option('by')} can turn into fragments"
         count = len(distinct)
         if count > min(_MOST_CATEGORIES, max(20, present / 2)) or count == present >= 10:
-            return f"its {count:,} different values suggest an identifier or free text; {_KEEP}"
+            return _unless_nominal(
+                f"its {count:,} different values suggest an identifier or free text"
+            )
         if count > 10 and pc.match_substring_regex(distinct, _WITH_UNIT).true_count == count:
             table.notes.append(
                 f"{quote(cells.name)} holds values such as {quote(sample[0])} and was read as "
@@ -123,3 +124,7 @@ def one_hot(source: str, features: list[Feature]) -> np.ndarray:
             present = np.flatnonzero(feature.values >= 0)
             x[present, start + feature.values[present]] = 1
     return x
+
+
+def _unless_nominal(reason: str) -> str:
+    return f"{reason}; {option('nominal')} keeps it as categories"

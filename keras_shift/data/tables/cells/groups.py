@@ -6,7 +6,8 @@ import re
 import numpy as np
 
 from ....text import counted, quote
-from ...errors import DataError, option
+from ....wording import option
+from ...errors import DataError
 from ..options import Options
 from ..table import Cells, Table, fold_words
 from . import dates
@@ -27,7 +28,9 @@ def read_groups(
     codes, first = np.unique(found.codes[rows], return_index=True)
     names = [found.names[code] for code in codes[np.argsort(first)] if code >= 0]
     if not names:
-        raise DataError(f"{table.source}: the column {quote(cells.name)} for --by is empty.")
+        raise DataError(
+            f"{table.source}: the column {quote(cells.name)} for {option('by')} is empty."
+        )
     renamed = None if nominal else _by_date(table, cells, found, names, options.date_order)
     if renamed is None:
         renamed = {name: name for name in (names if nominal else _by_count(cells.name, names))}

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ....text import quote
-from ...errors import option
+from ....wording import option
 from ..options import Options
 from ..table import NO_NUMBER, Cells, Table
 
@@ -90,7 +90,7 @@ class Numerals:
         if share < 0.5:
             self._table.notes.append(
                 f"{quote(cells.name)} mixes numbers with {cells.shown(int(bad.argmax()))}, so it "
-                "was read as nominal. If that stands for no value, give --missing (missing=)."
+                f"was read as nominal. If that stands for no value, give {option('missing')}."
             )
         return True
 
@@ -99,7 +99,7 @@ class Numerals:
         if not required:
             remedies.append(f"{option('nominal', [cells.name])} if the column holds categories")
         if row < 3 and cells.declared is None:
-            remedies.append("--header (header=) if the table starts further down")
+            remedies.append(f"{option('header')} if the table starts further down")
         return self._table.fault(
             cells, row, f"is not a number. Mend it, or give {', or '.join(remedies)}."
         )

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ....text import listing, quote
-from ...errors import DataError, option
+from ....wording import option
+from ...errors import DataError
 from ..options import Options
 from ..table import Cells, Table, fold
 from .categories import Categories, note_misspellings, read_categories
@@ -37,7 +38,7 @@ def choose_target(table: Table, candidates: list[Cells]) -> Cells | None:
         return usual[0] if usual else None
     chosen = usual[0] if len(usual) == 1 else candidates[-1]
     table.notes.append(
-        f"The target is taken to be {quote(chosen.name)}. --target (target=) names another."
+        f"The target is taken to be {quote(chosen.name)}. {option('target')} names another."
     )
     return chosen
 
@@ -69,13 +70,14 @@ def read_target(
     if task is None and len(names) > max(FEW_CLASSES, labelled.sum() / 2):
         raise DataError(
             f"{table.source}: the target {quote(cells.name)} has {len(names):,} different values, "
-            f"such as {listing(names[:2])}, in {labelled.sum():,} rows. Name another with --target "
-            f"(target=), or give {option('task', 'classification')} if they are classes."
+            f"such as {listing(names[:2])}, in {labelled.sum():,} rows. Name another with "
+            f"{option('target')}, or give {option('task', 'classification')} if they are classes."
         )
     if len(names) == 1:
         table.notes.append(
             f"The target {quote(cells.name)} has one class, {quote(names[0])}, which is coded 0. "
-            "To code it as another file does, load it with that file's coding (coding=)."
+            f"To code it as another file does, read it by that file's coding, with "
+            f"{option('coding')}."
         )
     if values is None:
         note_misspellings(table, cells, Categories(codes, names))

@@ -11,7 +11,8 @@ from typing import TextIO
 
 import bs4
 
-from ...errors import DataError, option
+from ....wording import option
+from ...errors import DataError
 from .. import limits
 
 _ENCODINGS = ["utf-8", "windows-1252"]  # of text that has no byte-order mark

@@ -7,7 +7,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from ...errors import DataError, option
+from ....wording import option
+from ...errors import DataError
 from .. import limits
 from ..options import Options
 from ..table import Table

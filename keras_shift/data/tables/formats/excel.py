@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ....text import listing, quote, suggestion
-from ...errors import DataError, option
+from ....wording import option
+from ...errors import DataError
 from .. import limits
 from ..options import Options
 from ..table import Cells, Table, fold
@@ -44,7 +45,7 @@ def read(source: str, data: bytes, options: Options) -> Table:
     table = tabulate(place, _padded(rows, width), options, "row")
     table.columns = [_separate_stored(cells) for cells in table.columns]
     if len(book.worksheets) > 1 and options.sheet is None:
-        table.notes.append(f"Read the sheet {quote(sheet.title)}; --sheet (sheet=) picks another.")
+        table.notes.append(f"Read the sheet {quote(sheet.title)}; {option('sheet')} picks another.")
     return table
 
 

@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from ....text import counted, quote
-from ...errors import DataError, option
+from ....wording import option
+from ...errors import DataError
 from .. import limits
 from ..options import Options
 from ..table import Cells, Table, fold, tidy
@@ -147,7 +148,7 @@ def _common_shape(folder: Path, files: list[Path], side: int | None, notes: list
     if resized := len(files) - sizes[height, width]:
         notes.append(
             f"Resized {counted(resized, 'picture')} to a height of {height} and a width of "
-            f"{width}. --image-size (image_size=) picks another size."
+            f"{width}. {option('image_size')} picks another size."
         )
     return height, width, channels
 

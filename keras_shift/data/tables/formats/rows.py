@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from ....text import counted, quote
-from ...errors import DataError, option
+from ....wording import option
+from ...errors import DataError
 from .. import limits
 from ..options import Options
 from ..table import Cells, Table, tidy
@@ -59,7 +60,9 @@ def _body(
     rows = _filled((row for row in rows if row[0] >= (header or 0)), blank)
     head = list(itertools.islice(rows, _OPENING))
     if header and (not head or head[0][0] != header):
-        raise DataError(f"{source} has nothing on {unit} {header}, where --header points.")
+        raise DataError(
+            f"{source} has nothing on {unit} {header}, where {option('header')} points."
+        )
     if not head:
         raise DataError(f"{source} is empty.")
     limits.check(source, max(len(cells) for _, cells in head), limits.COLUMNS, "columns")
@@ -124,7 +127,10 @@ def collect(
 
 def _ragged(place: str, found: int, expected: int, is_first: bool) -> DataError:
     if is_first:
-        advice = "If the header or the separator was misjudged, give --header or --delimiter."
+        advice = (
+            "If the header or the separator was misjudged, give "
+            f"{option('header')} or {option('delimiter')}."
+        )
     elif found > expected:
         advice = "A value that holds the separator needs quotes around it."
     else:
@@ -147,7 +153,7 @@ def _read_header(
     else:
         start, named = opening.find_header(options.wanted)
     number, first = head[start]
-    remedy = f"If that is wrong, give the header's {unit} with --header (header=), or 0 for none."
+    remedy = f"If that is wrong, give the header's {unit} with {option('header')}, or 0 for none."
     if start:
         notes.append(f"Skipped {counted(start, unit)} above the table at {unit} {number}. {remedy}")
     if not named:
