@@ -21,3 +21,8 @@ def written_atomically(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def replace(path: Path, content: bytes) -> None:
+    with written_atomically(path) as draft:
+        draft.write_bytes(content)

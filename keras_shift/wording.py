@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 Value = str | int | list[str] | None
 
 
-def _in_python(name: str, value: Value) -> str:
+def in_python(name: str, value: Value) -> str:
     if "." in name:
         return f"`{name}`"
     if value is None:
@@ -18,7 +18,7 @@ def _in_python(name: str, value: Value) -> str:
     return f"`{name}={value if isinstance(value, int) else json.dumps(value, ensure_ascii=False)}`"
 
 
-_spell: Callable[[str, Value], str] = _in_python
+_spell: Callable[[str, Value], str] = in_python
 
 
 def option(name: str, value: Value = None) -> str:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from keras_shift.cli.files import replaced_whole
 from keras_shift.cli.hardware import Hardware
 from keras_shift.cli.records import digest, plain
+from keras_shift.files import written_atomically
 
 Notes = dict[str, Any]
 
@@ -42,8 +42,8 @@ class ModelCache:
             return stored[1]
         notes = plain(train())
         self.folder.mkdir(parents=True, exist_ok=True)
-        with replaced_whole(path) as file:
-            np.savez(file, *network.get_weights(), notes=json.dumps(notes))
+        with written_atomically(path) as draft:
+            np.savez(draft, *network.get_weights(), notes=json.dumps(notes))
         return notes
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import keras_shift as ks
-from keras_shift.cli import datasets, terminal
+from keras_shift import wording
+from keras_shift.cli import terminal
 from keras_shift.cli.datasets import Source
 from keras_shift.cli.errors import InputError, users_input
 
@@ -45,7 +46,8 @@ class Context:
         if name.partition("/")[0] in ks.data.IMAGE_NAMES and not Path(name).suffix:
             return self.images(name)
         try:
-            return Source.load(str(self.path(name)) if Path(name).suffix else name, **options)
+            with wording.spelt_by(wording.in_python):  # as a suite's `load` spells them
+                return Source.load(str(self.path(name)) if Path(name).suffix else name, **options)
         except TypeError as error:
             raise InputError(f"load must hold arguments of ks.data.load: {error}") from error
 
@@ -57,7 +59,7 @@ class Context:
 
     def path(self, name: str) -> Path:
         """A file or folder beside the suite file or in the data folder, or `MissingDataError`."""
-        for folder in (self.suite_dir, self.data_dir or datasets.default_folder()):
+        for folder in (self.suite_dir, ks.data.data_folder(self.data_dir)):
             if (folder / name).exists():
                 return folder / name
         raise MissingDataError("The files are not in the data folder (--data-dir).")

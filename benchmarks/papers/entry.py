@@ -4,11 +4,10 @@ import dataclasses
 import math
 import types
 import typing
-from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from keras_shift.cli.text import did_you_mean
+from keras_shift.cli.text import require_known as require_known
 
 _NAMES = {int: "a whole number", float: "a number", str: "text in quotes", bool: "true or false"}
 
@@ -38,24 +37,10 @@ def require_positive(entry: object, *names: str) -> None:
             raise ValueError(f"{name} must be above 0.")
 
 
-def require_known(names: Iterable[str], known: Collection[str], noun: str) -> None:
-    for name in names:
-        if name not in known:
-            raise ValueError(
-                f"there is no {noun} {name!r}.{did_you_mean(name, known)} "
-                f"The {noun}s are {', '.join(known)}."
-            )
-
-
 def entry_from(cls: Any, keys: dict[str, Any]) -> Any:
     """Make a dataclass from a TOML table, or raise a `ValueError` that names the key."""
     hints, fields = typing.get_type_hints(cls), {f.name: f for f in dataclasses.fields(cls)}
-    for name in keys:
-        if name not in fields:
-            raise ValueError(
-                f"there is no key {name!r}.{did_you_mean(name, fields)} "
-                f"The keys are {', '.join(fields)}."
-            )
+    require_known(keys, fields, "key")
     for name, field in fields.items():
         if name not in keys and field.default is field.default_factory is dataclasses.MISSING:
             raise ValueError(f"{name} is missing. It must be {_described(hints[name])}.")

@@ -1,19 +1,15 @@
 """Stand-ins for the image datasets, so that a suite can be tried where they are not."""
 
 import zlib
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 import keras_shift as ks
 
-if TYPE_CHECKING:
-    from keras_shift.data import Dataset
-
 _ROWS, _TEST_ROWS, _CLASSES = 400, 120, 10
 
 
-def images(name: str, size: int | None = None) -> "Dataset":
+def images(name: str, size: int | None = None) -> "ks.data.Dataset":
     """Noisy copies of one blocky pattern per class, grey or in colour like the real dataset."""
     side, channels = (28, 1) if "mnist" in name.lower() else (32, 3)
     side = size or side

@@ -2,11 +2,10 @@
 
 import hashlib
 import json
-import os
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +13,6 @@ import keras_shift as ks
 
 from . import terminal
 from .errors import users_input
-
-if TYPE_CHECKING:
-    from keras_shift.data import Dataset
 
 
 @dataclass(frozen=True)
@@ -29,14 +25,13 @@ class Source:
         embedded: Whether it is one of the KEEL sets in the package.
     """
 
-    dataset: "Dataset"
+    dataset: "ks.data.Dataset"
     checksum: str
     embedded: bool = False
 
     @classmethod
     def load(cls, name: str, **options: Any) -> "Source":
         """Call `ks.data.load`, and tell the user what the reader decided."""
-
         with users_input(), warnings.catch_warnings():
             warnings.simplefilter("ignore", ks.data.DataWarning)
             dataset = ks.data.load(name, **options)
@@ -46,7 +41,7 @@ class Source:
         return cls.of(dataset, embedded=embedded)
 
     @classmethod
-    def of(cls, dataset: "Dataset", *, embedded: bool = False) -> "Source":
+    def of(cls, dataset: "ks.data.Dataset", *, embedded: bool = False) -> "Source":
         arrays = (dataset.x, dataset.y, dataset.groups, dataset.x_test, dataset.y_test)
         shapes = [None if each is None else (each.shape, each.dtype.str) for each in arrays]
         names = (dataset.feature_names, dataset.class_names, dataset.group_names)
@@ -55,9 +50,3 @@ class Source:
             if array is not None:
                 digest.update(np.ascontiguousarray(array).data)
         return cls(dataset, digest.hexdigest()[:16], embedded)
-
-
-def default_folder() -> Path:
-    """Where `ks.data.load_images` looks when it is given no folder."""
-    keras_home = os.environ.get("KERAS_HOME") or "~/.keras"
-    return Path(os.environ.get("KERAS_SHIFT_DATA") or Path(keras_home, "datasets")).expanduser()

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from keras_shift.files import replace
+
 from .errors import InputError
-from .files import replace
 from .records import NewerFormatError, Record, Run
 
 RECORDS = "records.jsonl"

@@ -1,7 +1,7 @@
 """Words and numbers for people."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from keras_shift.text import counted as counted
 from keras_shift.text import printable, suggestion
@@ -27,6 +27,15 @@ def listed(items: Sequence[str], conjunction: str = "and") -> str:
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A question to append to an error, if one of our own names is near `name`."""
     return suggestion(name, known, shown=str)
+
+
+def require_known(names: Iterable[str], known: Collection[str], noun: str) -> None:
+    for name in names:
+        if name not in known:
+            raise ValueError(
+                f"there is no {noun} {name!r}.{did_you_mean(name, known)} "
+                f"The {noun}s are {', '.join(known)}."
+            )
 
 
 def for_spreadsheets(text: str) -> str:

@@ -5,18 +5,16 @@ months, and `Scaler` scales a table's columns. A `Coding` reads more files as th
 `corrupt` adds noise, blur or weather to images, and the `read_` functions read sensor recordings.
 """
 
-from .datasets.corruptions import CORRUPTIONS, corrupt
-from .datasets.images import IMAGE_NAMES, is_available, load_images
+from .datasets.corruptions.catalog import CORRUPTIONS, corrupt
+from .datasets.images.catalog import IMAGE_NAMES
+from .datasets.images.loading import data_folder, is_available, load_images
 from .datasets.keel import keel_names
-from .datasets.sensors import (
-    Recordings,
-    SubjectSplit,
-    Windows,
-    read_jigsaws,
-    read_recordings,
-    read_strokerehab,
-    split_by_subject,
-)
+from .datasets.sensors.jigsaws import read_jigsaws
+from .datasets.sensors.npz import read_recordings
+from .datasets.sensors.recordings import Recordings
+from .datasets.sensors.split import SubjectSplit, split_by_subject
+from .datasets.sensors.strokerehab import read_strokerehab
+from .datasets.sensors.windows import Windows
 from .errors import DataError, DataWarning
 from .fragments import SPLITS, Fragment, fragment
 from .loading import load
@@ -41,6 +39,7 @@ __all__ = [
     "SubjectSplit",
     "Windows",
     "corrupt",
+    "data_folder",
     "fragment",
     "is_available",
     "keel_names",

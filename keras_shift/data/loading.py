@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..text import printable
 from ..wording import option
-from .datasets.images import load_images
+from .datasets.images.loading import load_images
 from .errors import DataError, DataWarning
 from .sources import Source, locate, name_of, notes_on_name, read_tables, stem_of
 from .tables.assemble import assemble, assemble_by

@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from ..text import quote, suggestion
-from .datasets.images import IMAGE_NAMES, is_image_name, load_images
+from .datasets.images.catalog import IMAGE_NAMES, is_image_name
+from .datasets.images.loading import load_images
 from .datasets.keel import keel_names, keel_path
 from .errors import DataError
 from .tables.formats import folder, frame, read_file

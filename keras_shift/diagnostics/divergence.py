@@ -80,8 +80,8 @@ def _moments(fragments: FragmentInputs, index: int) -> np.ndarray:
 
 
 def plot_kl_matrix(
-    matrix: Any, names: Sequence[Any] | None = None, *, ax: "Axes | None" = None
-) -> "Figure":
+    matrix: Any, names: Sequence[Any] | None = None, *, ax: Axes | None = None
+) -> Figure:
     """Draw a `kl_matrix` as a heat map.
 
     Args:

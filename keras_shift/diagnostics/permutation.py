@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from ..arguments import check_count
 from ..weighting.kernel import Basis, median_gamma, subsample
-from ..weighting.parameters import generator, is_count, require_number
+from ..weighting.parameters import generator
 from .fragment_inputs import FragmentInputs
 
 _LANDMARKS = 96
@@ -90,8 +91,8 @@ class Pool:
     def __init__(
         self, fragments: FragmentInputs, permutations: int, max_rows: int, rng: np.random.Generator
     ) -> None:
-        require_number("permutations", permutations, "a positive integer", is_count)
-        require_number("max_rows", max_rows, "a positive integer", is_count)
+        check_count("permutations", permutations)
+        check_count("max_rows", max_rows)
         self._permutations, self._rng = permutations, rng
         limit = _fair_share(fragments.sizes, max_rows)
         self._rows = [np.sort(subsample(np.arange(n), limit, rng)) for n in fragments.sizes]

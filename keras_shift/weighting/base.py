@@ -10,9 +10,10 @@ from sklearn.base import BaseEstimator
 from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.utils.validation import check_is_fitted
 
+from ..arguments import check_count
 from .columns import Columns, location_and_scale
 from .kernel import subsample
-from .parameters import generator, is_count, require_number
+from .parameters import generator, require_number
 from .weights import CollapsedWeightsWarning, clipped_scale, effective_sample_size
 
 # An effective sample size below this share of the rows counts as collapsed.
@@ -168,7 +169,7 @@ class KernelRatioEstimator(RatioEstimator):
         if self.gamma != "auto":
             require_number("gamma", self.gamma, "positive, or 'auto'", lambda v: 0 < v < np.inf)
         self._check_ridge()
-        require_number("rank", self.rank, "a positive integer", is_count)
+        check_count("rank", self.rank)
 
     def _check_ridge(self) -> None:
         if self.ridge != "auto":

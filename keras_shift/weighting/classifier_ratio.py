@@ -8,9 +8,9 @@ from scipy import special
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
+from ..arguments import check_count
 from .base import RatioEstimator
 from .kernel import Basis, landmarks
-from .parameters import is_count, require_number
 from .tuning import NO_SHIFT, noise, tune
 
 
@@ -125,7 +125,7 @@ class ClassifierRatio(RatioEstimator):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        require_number("folds", self.folds, "an integer above 1", lambda v: is_count(v) and v > 1)
+        check_count("folds", self.folds, least=2)
         if self.classifier is not None and not any(
             hasattr(self.classifier, name) for name in ("decision_function", "predict_proba")
         ):

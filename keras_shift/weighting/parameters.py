@@ -18,8 +18,3 @@ def require_number(name: str, value: object, allowed: str, holds: Callable[[Any]
     """Raise unless `value` is a number for which `holds` is true."""
     if not isinstance(value, numbers.Real) or not holds(value):
         raise ValueError(f"`{name}` must be {allowed}. Received: {value!r}.")
-
-
-def is_count(value: object) -> bool:
-    """Whether `value` is an integer above zero."""
-    return isinstance(value, numbers.Integral) and int(value) > 0

@@ -85,3 +85,18 @@ def test_histograms_share_their_bins_and_hold_every_channel():
         assert sum(bar.get_height() for bar in ax.patches) == pytest.approx(100)
     assert [bar.get_x() for bar in axes[0].patches] == [bar.get_x() for bar in axes[2].patches]
     assert abs(max(axes[2].patches, key=lambda bar: bar.get_height()).get_x()) < 0.3
+
+
+def test_batch_statistics_are_found_inside_a_custom_layer():
+    class Block(keras.Layer):
+        def __init__(self, inner):
+            super().__init__()
+            self.inner = inner
+
+    def found(layer):
+        return ks.diagnostics.has_batch_statistics(keras.Sequential([Block(layer)]))
+
+    assert found(keras.layers.BatchNormalization())
+    assert found(ks.layers.AdaptiveNormalization())
+    assert not found(ks.layers.AdaptiveNormalization(averaging="instance"))
+    assert not found(keras.layers.LayerNormalization())

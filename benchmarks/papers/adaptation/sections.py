@@ -5,12 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from keras_shift.cli.records import Record, Result
+from keras_shift.cli.records import Record, Result, by_comparison
 from keras_shift.cli.report.blocks import Section, Table
-from keras_shift.cli.statistics import Estimate
+from keras_shift.cli.statistics import mean_and_error
 from keras_shift.cli.text import counted
-
-from ..normalization.outcomes import shown
 
 BATCH_SIZE = 16
 BUFFER_ROWS = 256
@@ -46,12 +44,9 @@ def columns(record: Record) -> dict[str, Any]:
 
 
 def sections(records: Sequence[Record]) -> list[Section]:
-    comparisons: dict[str, list[Record]] = {}
-    for record in records:
-        comparisons.setdefault(record.run.comparison, []).append(record)
     return [
         Section(f"{part.title()}: {runs[0].run.dataset}", [_table(part, runs)], runs[0].run.dataset)
-        for runs in comparisons.values()
+        for runs in by_comparison(records)
         for part in _COLUMNS
     ]
 
@@ -67,13 +62,13 @@ def _table(part: str, runs: Sequence[Record]) -> Table:
     rows = []
     for condition in (name for name in details[0]["conditions"] if name in details[0][part]):
         seeds = [each[part][condition] for each in details]
-        gains = (Estimate.of([100 * seed[method] for seed in seeds]) for method in _COLUMNS[part])
+        gains = ([100 * seed[method] for seed in seeds] for method in _COLUMNS[part])
         advice = [pair for seed in seeds for pair in seed.get("advice", ())]
         rows.append(
             [
                 condition,
                 f"{100 * np.mean([seed['fixed'] for seed in seeds]):.1f}",
-                *(shown(gain, "+") for gain in gains),
+                *(mean_and_error(gain, 1, "+") for gain in gains),
                 *([f"{advice_is_right(advice):.0%}"] if advice else []),
             ]
         )

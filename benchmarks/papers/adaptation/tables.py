@@ -5,7 +5,6 @@ import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,9 +18,6 @@ from .. import entry as suite_entry
 from ..context import Context
 from . import mixes
 from .sections import columns, result, sections
-
-if TYPE_CHECKING:
-    from keras_shift.data import Dataset
 
 __all__ = ["Entry", "columns", "jobs", "sections"]
 
@@ -55,14 +51,13 @@ def jobs(entry: Entry, dataset: str, context: Context) -> Iterator[Job]:
     if not data.class_names or len(np.unique(np.asarray(data.groups))) <= entry.trained_on:
         raise InputError(f"{data.name} needs classes, and more than trained_on values of by.")
     settings = dataclasses.asdict(entry)
-    for key in ("kind", "datasets", "seeds"):
-        del settings[key]
+    del settings["kind"], settings["datasets"], settings["seeds"]
     for seed in range(entry.seeds):
         run = Run(entry.kind, data.name, source.checksum, settings, "batch", {}, seed)
         yield Job(run, functools.partial(_measure, entry, data, seed))
 
 
-def _measure(entry: Entry, data: "Dataset", seed: int, hardware: Hardware) -> Result:
+def _measure(entry: Entry, data: "ks.data.Dataset", seed: int, hardware: Hardware) -> Result:
     import keras
 
     from .methods import Methods, Sample

@@ -4,31 +4,28 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 import keras_shift as ks
 from keras_shift.cli.compare.task import Rows, Task, Training, Transform, joined
 
-if TYPE_CHECKING:
-    from keras_shift.data import Dataset
 
-
-def gas(dataset: "Dataset", seed: int) -> Task:
+def gas(dataset: "ks.data.Dataset", seed: int) -> Task:
     return _by_group(dataset, seed, lambda x: ks.data.Scaler(True, exact=True).fit(x).transform)
 
 
-def office(dataset: "Dataset", seed: int) -> Task:
+def office(dataset: "ks.data.Dataset", seed: int) -> Task:
     return _by_group(dataset, seed, lambda _: lambda x: np.sqrt(x / x.sum(axis=1, keepdims=True)))
 
 
-def in_ten(split: str, dataset: "Dataset", seed: int) -> Task:
+def in_ten(split: str, dataset: "ks.data.Dataset", seed: int) -> Task:
     fragments = ks.data.fragment(dataset, split, 10, seed=seed)
     return _of_images(dataset, fragments, [each.transform for each in fragments], seed)
 
 
-def classes(dataset: "Dataset", seed: int) -> Task:
+def classes(dataset: "ks.data.Dataset", seed: int) -> Task:
     pairs = dataclasses.replace(dataset, groups=np.asarray(dataset.y) // 2)
     parts = [fragment.split(test=0, seed=seed) for fragment in ks.data.fragment(pairs)]
     x, y = np.asarray(dataset.x_test), np.asarray(dataset.y_test)
@@ -36,11 +33,11 @@ def classes(dataset: "Dataset", seed: int) -> Task:
     return _task(dataset, [each[0] for each in parts], [each[1] for each in parts], tests)
 
 
-def cameras(dataset: "Dataset", seed: int) -> Task:
+def cameras(dataset: "ks.data.Dataset", seed: int) -> Task:
     return _changed(dataset, seed, [lambda x: x, lambda x: 0.3 * x + 0.4, lambda x: 1 - x])
 
 
-def cifar(dataset: "Dataset", seed: int) -> Task:
+def cifar(dataset: "ks.data.Dataset", seed: int) -> Task:
     from scipy.ndimage import gaussian_filter
 
     rng = np.random.default_rng(seed)
@@ -54,19 +51,21 @@ def cifar(dataset: "Dataset", seed: int) -> Task:
     return _changed(dataset, seed, changes)
 
 
-def _by_group(dataset: "Dataset", seed: int, scaling: Callable[[np.ndarray], Transform]) -> Task:
+def _by_group(
+    dataset: "ks.data.Dataset", seed: int, scaling: Callable[[np.ndarray], Transform]
+) -> Task:
     parts = [fragment.split(seed=seed) for fragment in ks.data.fragment(dataset)]
     scale = scaling(parts[0][0].x)
     return _task(dataset, *([(scale(x), y) for x, y in role] for role in zip(*parts, strict=True)))
 
 
-def _changed(dataset: "Dataset", seed: int, changes: Sequence[Transform]) -> Task:
+def _changed(dataset: "ks.data.Dataset", seed: int, changes: Sequence[Transform]) -> Task:
     fragments = ks.data.fragment(dataset, "random", len(changes), seed=seed)
     return _of_images(dataset, fragments, changes, seed, changes)
 
 
 def _of_images(
-    dataset: "Dataset",
+    dataset: "ks.data.Dataset",
     fragments: Sequence[Any],
     test_changes: Sequence[Transform],
     seed: int,
@@ -81,7 +80,7 @@ def _of_images(
     return _task(dataset, [each[0] for each in parts], [each[1] for each in parts], tests)
 
 
-def _task(dataset: "Dataset", *roles: Sequence[Rows]) -> Task:
+def _task(dataset: "ks.data.Dataset", *roles: Sequence[Rows]) -> Task:
     train, validation, test = (
         [(np.ascontiguousarray(x, np.float32), y) for x, y in role] for role in roles
     )
@@ -107,7 +106,7 @@ class Definition:
         rows: How many of the images each seed draws.
     """
 
-    cut: Callable[["Dataset", int], Task]
+    cut: Callable[["ks.data.Dataset", int], Task]
     source: str
     network: str
     epochs: int
@@ -132,7 +131,7 @@ TASKS = {
 
 
 @functools.lru_cache(maxsize=1)  # the methods take their turns seed by seed
-def prepare(name: str, dataset: "Dataset", seed: int) -> Task:
+def prepare(name: str, dataset: "ks.data.Dataset", seed: int) -> Task:
     if dataset.is_image:
         kept = np.random.default_rng(seed).permutation(len(dataset.x))[: TASKS[name].rows]
         dataset = dataclasses.replace(

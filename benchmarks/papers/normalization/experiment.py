@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+import keras_shift as ks
 from keras_shift.cli.errors import users_input
 from keras_shift.cli.execution import Job
 from keras_shift.cli.hardware import Hardware
@@ -148,8 +149,6 @@ def planned(
 
 
 def _measure(trial: Trial) -> Result:
-    import keras_shift as ks
-
     score, details = trial.scores()
     details["curve"] = trial.curve
     if trial.variant in histograms.MEASURED:

@@ -12,6 +12,7 @@ from typing import Any
 
 import matplotlib.figure
 
+import keras_shift as ks
 from keras_shift.cli.execution import Job
 from keras_shift.cli.records import Record, Result
 from keras_shift.cli.report import plotting
@@ -43,8 +44,6 @@ def jobs(entry: Entry, dataset: str, context: Context) -> Iterator[Job]:
 
 
 def _measure(trial: experiment.Trial) -> Result:
-    import keras_shift as ks
-
     rows, task = trial.probe_rows(), trial.shifted_accuracy()
     probe = ks.diagnostics.probe_invariance(
         trial.network,

@@ -10,10 +10,11 @@ A record's `details` hold accuracies over the labelled steps, from 0 to 1:
 
 import functools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+import keras_shift as ks
 from keras_shift.cli.records import Record
 
 from ..context import Context
@@ -23,9 +24,6 @@ from .recipes import SensorRecipe
 from .sensor_sections import sections
 from .tasks import SensorTask, checksum_of
 from .variants import ADAPTIVE_BATCH
-
-if TYPE_CHECKING:
-    from keras_shift.data import Recordings
 
 __all__ = ["Entry", "Trial", "columns", "jobs", "planned", "sections"]
 
@@ -37,8 +35,6 @@ class Trial(experiment.Trial):
     task: SensorTask
 
     def scores(self) -> tuple[float, dict[str, Any]]:
-        import keras_shift as ks
-
         test, score = self.task.split.test, self.shifted_accuracy()
         details = {
             "shuffled": score,
@@ -101,18 +97,14 @@ def columns(record: Record) -> dict[str, Any]:
     return {f"accuracy_{name}": details.get(name) for name in ("in_order", "by_group")}
 
 
-def _read(dataset: str, context: Context) -> "Recordings":
-    import keras_shift as ks
-
+def _read(dataset: str, context: Context) -> "ks.data.Recordings":
     readers = {"jigsaws": ks.data.read_jigsaws, "strokerehab": ks.data.read_strokerehab}
     read: Any = readers.get(dataset.lower(), ks.data.read_recordings)
     return read(context.path(dataset))
 
 
-def _made_up(dataset: str, entry: Entry) -> "Recordings":
+def _made_up(dataset: str, entry: Entry) -> "ks.data.Recordings":
     """Six subjects with offsets of their own, and about as many channels as the real dataset."""
-    import keras_shift as ks
-
     rng, channels = np.random.default_rng(0), 3 if dataset.endswith(".npz") else 76
     subject = np.repeat(np.arange(6), 5 * entry.length)
     label = np.arange(len(subject)) * 4 // entry.length % 3

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+import keras_shift as ks
 from keras_shift.cli.datasets import Source
 from keras_shift.cli.records import digest
 
@@ -43,8 +44,6 @@ class ShiftedImages:
         cls, name: str, severities: Sequence[int], rows: int | None, context: Context
     ) -> "ShiftedImages":
         """From the dataset `name` and its published corrupted versions."""
-        import keras_shift as ks
-
         source = context.images(name)
         official = {
             (corruption, severity): context.images(f"{name}_c/{corruption}_{severity}")
@@ -74,8 +73,6 @@ class ShiftedImages:
 
     @functools.cached_property
     def corrupted(self) -> dict[str, Images]:
-        import keras_shift as ks
-
         (x, y), blocks = self._test_set, list(zip(self.severities, self._pictures, strict=True))
         pictures = np.concatenate(self._pictures)
         severities = np.repeat(self.severities, len(self._pictures[0]))

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+import keras_shift as ks
 from keras_shift.cli.datasets import Source
 
 from .recipes import ImageRecipe, SensorRecipe
 
 if TYPE_CHECKING:
     import tensorflow as tf
-
-    from keras_shift.data import Recordings, SubjectSplit
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,15 +108,13 @@ class SensorTask:
     test subject until all have been tested.
     """
 
-    recordings: "Recordings"
+    recordings: "ks.data.Recordings"
     checksum: str
     recipe: SensorRecipe
     turn: int
 
     @functools.cached_property
-    def split(self) -> "SubjectSplit":
-        import keras_shift as ks
-
+    def split(self) -> "ks.data.SubjectSplit":
         recipe, everyone = self.recipe, self.recordings.subjects
         test, validation = (
             max(1, round(share * len(everyone)))
@@ -151,7 +148,7 @@ class SensorTask:
 Task = ImageTask | SensorTask
 
 
-def checksum_of(recordings: "Recordings") -> str:
+def checksum_of(recordings: "ks.data.Recordings") -> str:
     """A digest of the recordings' values."""
     digest = hashlib.sha256(repr((recordings.signal.shape, recordings.class_names)).encode())
     for array in (recordings.signal, recordings.label, recordings.subject, recordings.recording):

@@ -12,7 +12,6 @@ from ..report.blocks import Paragraph, Section, Table
 
 def run(arguments: argparse.Namespace) -> int:
     model = model_file.opened_trained(arguments.model, model_file.set_up(arguments), arguments)
-
     try:
         model.export(arguments.out)
     except (FileExistsError, FileNotFoundError) as error:

@@ -14,7 +14,7 @@ import numpy as np
 
 import keras_shift as ks
 
-from ..text import did_you_mean
+from ..text import require_known
 from .task import Rows, Training, joined
 
 if TYPE_CHECKING:
@@ -77,7 +77,6 @@ def as_in_the_paper(learner: "Learner", data: Training, **options: Any) -> Stage
 
 
 def merged(learner: "Learner", data: Training, rounds: int, **options: Any) -> Stages:
-
     model = learner.model("FisherModel", **options)
     model.strength = 1.0
     for _ in range(rounds):
@@ -116,7 +115,6 @@ def weighted(learner: "Learner", data: Training, estimator: str) -> Stages:
 def weighted_as_cross_validated(
     learner: "Learner", data: Training, estimator: str, exponents: Sequence[float], folds: int
 ) -> Stages:
-
     spare, model = learner.model(role="trial"), learner.model()
     for (x, y), weights in zip(
         data.fragments, _importances(estimator, data, learner.seed), strict=True
@@ -165,7 +163,6 @@ class _Trial:
 
 @functools.lru_cache(maxsize=1)  # iw and iwcv come in turn, and start from the same weights
 def _importances(estimator: str, data: Training, seed: int) -> list[np.ndarray]:
-
     fresh = functools.partial(getattr(ks.weighting, estimator), random_state=seed)
     target = data.validation[0]
     with warnings.catch_warnings(record=True) as caught:
@@ -364,9 +361,4 @@ PREFERRED = ("moments", "fisher-1", "merge", "fisher", "replay")
 
 
 def check_methods(names: Iterable[str]) -> None:
-    for name in names:
-        if name not in METHODS:
-            raise ValueError(
-                f"there is no method {name!r}.{did_you_mean(name, METHODS)} "
-                f"The methods are {', '.join(METHODS)}."
-            )
+    require_known(names, METHODS, "method")

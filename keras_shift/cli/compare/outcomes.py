@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..records import Record, Run
+from ..records import Record, Run, by_comparison
 from ..statistics import Estimate
 from .gains import Gain, from_accuracies, from_blocks, from_seeds
 from .methods import CONTROL, METHODS
@@ -52,10 +52,7 @@ class Comparison:
 
     @classmethod
     def all_in(cls, records: Sequence[Record]) -> list["Comparison"]:
-        grouped = defaultdict(list)
-        for record in records:
-            grouped[record.run.comparison].append(record)
-        return [cls(group) for group in grouped.values()]
+        return [cls(group) for group in by_comparison(records)]
 
     @classmethod
     def series_in(

@@ -46,7 +46,6 @@ def _perform(source: Source, settings: Settings, _: Hardware) -> Result:
 
 def measure(source: Source, settings: Settings) -> dict[str, Any]:
     """The diagnostics in plain values: a record's `details`, and `describe`'s `shift`."""
-
     dataset = source.dataset
     if not 2 <= settings.fragments <= MOST_FRAGMENTS:
         raise ValueError(f"shift is measured between 2 to {MOST_FRAGMENTS} fragments only.")

@@ -4,16 +4,13 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 import keras_shift as ks
 
 from .settings import Settings
-
-if TYPE_CHECKING:
-    from keras_shift.data import Dataset, Fragment
 
 Rows = tuple[np.ndarray, np.ndarray]
 Transform = Callable[[np.ndarray], np.ndarray]
@@ -74,8 +71,8 @@ class Task:
 
 @functools.lru_cache(maxsize=1)
 def selection(
-    dataset: "Dataset", rows: int | None, test_rows: int | None = None, corruption: int = 0
-) -> "Dataset":
+    dataset: "ks.data.Dataset", rows: int | None, test_rows: int | None = None, corruption: int = 0
+) -> "ks.data.Dataset":
     """The rows that the settings keep, corrupted if they say so. It is the same for every seed."""
     changed: dict[str, Any] = {}
     for most, names in ((rows, ("x", "y", "groups")), (test_rows, ("x_test", "y_test"))):
@@ -97,9 +94,8 @@ def _corrupted(images: np.ndarray, severity: int) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=1)  # the methods take their turns seed by seed
-def prepare(dataset: "Dataset", settings: Settings, seed: int) -> Task:
+def prepare(dataset: "ks.data.Dataset", settings: Settings, seed: int) -> Task:
     """Cut, split and scale. Only training rows set the scales."""
-
     dataset = selection(dataset, settings.rows, settings.test_rows, settings.corruption)
     is_folded = settings.split == "folds"
     split = "random" if is_folded else settings.split
@@ -150,9 +146,8 @@ def prepare(dataset: "Dataset", settings: Settings, seed: int) -> Task:
     return task
 
 
-def is_first_a_yardstick(dataset: "Dataset", settings: Settings) -> bool:
+def is_first_a_yardstick(dataset: "ks.data.Dataset", settings: Settings) -> bool:
     """Whether the first fragment is large and varied enough to set the scales of a table."""
-
     dataset = selection(dataset, settings.rows, settings.test_rows, settings.corruption)
     split = "random" if settings.split == "folds" else settings.split
     x, y = ks.data.fragment(dataset, split, settings.fragments)[0]
@@ -172,7 +167,9 @@ def joined(parts: Sequence[Rows]) -> Rows:
     return x, y
 
 
-def _own_test_set(dataset: "Dataset", fragments: Sequence["Fragment"], split: str) -> list[Rows]:
+def _own_test_set(
+    dataset: "ks.data.Dataset", fragments: Sequence["ks.data.Fragment"], split: str
+) -> list[Rows]:
     """Where the fragments each change their images, so does an equal share of the test set."""
     x, y = np.asarray(dataset.x_test), np.asarray(dataset.y_test)
     if split not in ("rotated", "permuted"):

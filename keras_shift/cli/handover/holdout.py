@@ -29,7 +29,6 @@ class Holdout(NamedTuple):
 
 def divide(dataset: Dataset, share: float, seed: int) -> Holdout:
     """A small site can spare no rows, and is quick to learn twice."""
-
     rows, own = len(dataset.x), own_test_set(dataset)
     if own is not None or not share or rows < _FEWEST_ROWS:
         return Holdout(dataset, own if share else None)

@@ -1,14 +1,14 @@
 """The CSV file that `predict` writes."""
 
 import csv
-import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from keras_shift.files import written_atomically
+
 from ..errors import InputError
-from ..files import replaced_whole
 from ..text import for_spreadsheets
 
 Answers = tuple[dict[str, list[str]], np.ndarray]  # the kept columns; probabilities or values
@@ -19,7 +19,8 @@ def write(path: Path, classes: Sequence[str], parts: Iterable[Answers]) -> int:
     own = ["prediction", *(f"p_{name}" for name in classes)]
     names = np.array([for_spreadsheets(name) for name in classes], object)
     rows = 0
-    with replaced_whole(path) as file:
+    with written_atomically(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
         for kept, answers in parts:
             if clash := set(kept) & set(own):
                 raise InputError(f"--keep {clash.pop()} would give two columns of that name.")
@@ -28,12 +29,9 @@ def write(path: Path, classes: Sequence[str], parts: Iterable[Answers]) -> int:
                 columns += [names[answers.argmax(axis=1)].tolist(), *map(_numbers, answers.T)]
             else:
                 columns.append(_numbers(answers))
-            text = io.StringIO()
-            writer = csv.writer(text, lineterminator="\n")
             if not rows:
                 writer.writerow(map(for_spreadsheets, [*kept, *own]))
             writer.writerows(zip(*columns, strict=True))
-            file.write(text.getvalue().encode())
             rows += len(answers)
     return rows
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ..files import replace
+from keras_shift.files import replace
+
 from ..folder import Folder
 from ..records import Record
 from . import formats, plotting, provenance, spreadsheet

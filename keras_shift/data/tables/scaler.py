@@ -93,10 +93,6 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         z[far] = np.sign(z[far]) * (KNEE + np.log1p(np.abs(z[far]) - KNEE))
         return z.astype(np.float32)
 
-    def fit_transform(self, x: ArrayLike, y: object = None) -> np.ndarray:
-        """`fit(x).transform(x)`."""
-        return self.fit(x).transform(x)
-
     def get_config(self) -> dict[str, Any]:
         """The fitted scaler in plain values, ready for `json.dumps`."""
         self._require_fitted()

@@ -8,7 +8,7 @@ from PIL import Image
 from scipy import ndimage
 from skimage import color, filters
 
-from keras_shift.data.datasets.corruptions import CORRUPTIONS, corrupt
+from keras_shift.data import CORRUPTIONS, corrupt
 
 RANDOM = {
     *("gaussian_noise", "shot_noise", "impulse_noise", "speckle_noise", "glass_blur"),

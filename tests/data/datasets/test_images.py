@@ -4,9 +4,16 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from keras_shift.data import DataError, DataWarning, load
-from keras_shift.data.datasets.corruptions import CORRUPTIONS
-from keras_shift.data.datasets.images import IMAGE_NAMES, is_available, is_image_name, load_images
+from keras_shift.data import (
+    CORRUPTIONS,
+    IMAGE_NAMES,
+    DataError,
+    DataWarning,
+    is_available,
+    load,
+    load_images,
+)
+from keras_shift.data.datasets.images.catalog import is_image_name
 
 PIXELS = np.random.default_rng(0).integers(256, size=(12, 6, 6), dtype="uint8")
 LABELS = np.arange(12) % 10

@@ -2,8 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from keras_shift.data import DataError, DataWarning
-from keras_shift.data.datasets.sensors import read_jigsaws, read_recordings, read_strokerehab
+from keras_shift.data import DataError, DataWarning, read_jigsaws, read_recordings, read_strokerehab
 
 FRAMES = np.arange(8 * 76).reshape(8, 76) / 4 - 9
 

@@ -3,8 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_shift.data import DataError
-from keras_shift.data.datasets.sensors import Recordings, split_by_subject
+from keras_shift.data import DataError, Recordings, split_by_subject
 
 
 def people(count=8, steps=500):

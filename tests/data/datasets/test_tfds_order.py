@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from keras_shift.data.datasets.images import load_images
+from keras_shift.data import load_images
 
 RNG = np.random.default_rng(0)
 IMAGES = RNG.integers(256, size=(30, 32, 32, 3), dtype="uint8")

@@ -1,5 +1,1 @@
 """The 19 corruptions of Hendrycks and Dietterich (2019), for any image array."""
-
-from .catalog import CORRUPTIONS, corrupt
-
-__all__ = ["CORRUPTIONS", "corrupt"]

@@ -14,7 +14,7 @@ import numpy as np
 from ....text import listing
 from ...errors import DataError
 from ...tables.dataset import Dataset
-from ..corruptions import CORRUPTIONS
+from ..corruptions.catalog import CORRUPTIONS
 from . import tfds
 from .provider import Reader, Request, checked, numbered, subfolders
 

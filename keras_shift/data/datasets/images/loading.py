@@ -3,11 +3,11 @@
 import dataclasses
 import os
 import warnings
-from numbers import Integral
 from pathlib import Path
 
 import numpy as np
 
+from ....arguments import check_count
 from ....text import quote
 from ....wording import option
 from ...errors import DataError, DataWarning
@@ -54,11 +54,11 @@ def load_images(
         ...     ks.data.load_images("mnist", folder, size=32).x.shape
         (6, 32, 32, 1)
     """
-    if size is not None and (not isinstance(size, Integral) or size < 1):
-        raise ValueError(f"`size` must be a positive integer or None. Received: size={size!r}")
+    if size is not None:
+        check_count("size", size)
     if dtype not in ("float32", "uint8", np.float32, np.uint8):
         raise ValueError(f"`dtype` must be 'float32' or 'uint8'. Received: dtype={dtype!r}")
-    request = Request(*parse(name), _data_folder(data_dir), size)
+    request = Request(*parse(name), data_folder(data_dir), size)
     read = _find(request)
     if download and (read is None or _may_be_partial(request)):
         _download(request)
@@ -91,10 +91,11 @@ def is_available(name: str, data_dir: Folder = None) -> bool:
         >>> ks.data.is_available("cifar100_c/fog_5", data_dir=".")
         False
     """
-    return _find(Request(*parse(name), _data_folder(data_dir))) is not None
+    return _find(Request(*parse(name), data_folder(data_dir))) is not None
 
 
-def _data_folder(data_dir: Folder) -> Path:
+def data_folder(data_dir: Folder = None) -> Path:
+    """Where datasets are kept: `data_dir`, `$KERAS_SHIFT_DATA`, or else `~/.keras/datasets`."""
     if data_dir is None:
         keras_home = os.environ.get("KERAS_HOME") or "~/.keras"
         data_dir = os.environ.get("KERAS_SHIFT_DATA") or Path(keras_home, "datasets")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ....arguments import check_count
 from ....text import listing, quote
 from ...errors import DataError
 from .windows import Windows
@@ -106,10 +107,8 @@ class Recordings:
             subjects: Whose recordings to cut. The default is everyone's.
             keep_unlabelled: Keep the windows in which no step has a label.
         """
-        stride = length if stride is None else stride
-        for name, value in (("length", length), ("stride", stride)):
-            if not isinstance(value, Integral) or value < 1:
-                raise ValueError(f"`{name}` must be a positive integer. Received: {name}={value!r}")
+        length = check_count("length", length)
+        stride = length if stride is None else check_count("stride", stride)
         runs = [
             np.arange(span.start, span.stop - length + 1, stride)
             for span in spans_of(self, self.subjects if subjects is None else subjects)
@@ -118,7 +117,7 @@ class Recordings:
         if not keep_unlabelled:
             labelled = np.concatenate([[0], np.cumsum(self.label != UNLABELLED)])
             starts = starts[labelled[starts + length] > labelled[starts]]
-        return Windows(self, starts, int(length))
+        return Windows(self, starts, length)
 
     def __repr__(self) -> str:
         return (

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from ....arguments import check_choice
 from ....text import listing, quote
 from ...errors import DataError
 from .recordings import Recordings, spans_of
 from .windows import Windows
 
 Subjects = float | int | Sequence[Any]
-
-_STANDARDIZE = ("training", "recording", None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,10 +75,7 @@ def split_by_subject(
         >>> split.train.x.shape, split.test.x.shape
         ((54, 200, 6), (2, 200, 6))
     """
-    if standardize not in _STANDARDIZE:
-        raise ValueError(
-            f"`standardize` must be one of {_STANDARDIZE}. Received: standardize={standardize!r}"
-        )
+    check_choice("standardize", standardize, ("training", "recording", None))
     parts = _deal(recordings, {"test": test, "validation": validation}, seed)
 
     mean = deviation = None
