@@ -1,0 +1,1 @@
+"""The 19 corruptions of Hendrycks and Dietterich (2019), for any image array."""

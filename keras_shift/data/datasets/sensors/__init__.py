@@ -1,0 +1,1 @@
+"""Sensor recordings: readers, windows and splits by subject."""
