@@ -6,8 +6,8 @@ rules, which statistical offices apply to their tables too:
 1. A group has at least `FEWEST_ROWS` different rows, and none of them dominates it.
 2. A value that few rows have, or that lies far from all others, is hidden before measuring.
 3. No main direction is little more than one row, or the luck of which rows were sampled.
-4. Statistics are rounded by far more than one row moves them. Otherwise two sums over nearly the
-   same rows, such as last month's and this month's, would differ by exactly the new row.
+4. A model's statistics are rounded by far more than one row moves them. Otherwise two sums over
+   nearly the same rows, such as last month's and this month's, would differ by exactly the new row.
 5. A bound comes from the moments, unless enough rows share it.
 6. A column that names people or numbers their records is left out.
 
@@ -19,6 +19,8 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 import scipy.special
+
+_Rows = float | np.ndarray  # a count, or one for each column
 
 FEWEST_ROWS = 10
 _FENCE = 4.0  # robust standard deviations
@@ -40,16 +42,18 @@ def different_rows(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     x, everyone = np.nan_to_num(x.reshape(len(x), -1)), np.arange(len(x))
     places: dict[int, int] = {}
     first = np.array([places.setdefault(hash(row.tobytes()), i) for i, row in enumerate(x)], int)
-    if len(places) == len(x):
+    if len(places) == 1 and x.shape[1] > _FEW_COLUMNS:
+        return np.unique(first, return_inverse=True)
+    if len(places) in (1, len(x)):
         return everyone, everyone
-    if len(places) == 1:
-        are_copies = x.shape[1] > _FEW_COLUMNS
-    else:  # the birthday bound, from how often two rows agree in each column
-        pairs = np.random.default_rng(0).integers(len(x), size=(2, 256))
-        agreement = np.maximum((x[pairs[0]] == x[pairs[1]]).mean(0), 1 / 256)
-        are_copies = -np.log(agreement).sum() > 2 * np.log(len(x))
-        first = np.where(((x == 0) | (x == x.min(0))).all(1), everyone, first)
-    return np.unique(first if are_copies else everyone, return_inverse=True)
+    # How many such rows chance would give, if the columns were independent.
+    copies, expected = np.bincount(first)[first], np.full(len(x), float(len(x)))
+    for column in x.T[:: max(x.shape[1] // 256, 1)]:
+        _, value, counts = np.unique(column, return_inverse=True, return_counts=True)
+        own = (copies - 1) * (len(counts) > FEWEST_ROWS)  # these do not make a value common
+        expected *= (counts[value] - own) / (len(x) - own)
+    is_blank = ((x == 0) | (x == x.min(0))).all(1)
+    return np.unique(np.where((expected < 0.5) & ~is_blank, first, everyone), return_inverse=True)
 
 
 def shares(weights: np.ndarray) -> np.ndarray:
@@ -149,18 +153,18 @@ def most_directions(rows: int, rank: int) -> int:
 # 4. Rounding
 
 
-def rounding_step(rows: float) -> float:
+def rounding_step(rows: _Rows) -> _Rows:
     """In standard deviations: what ten rows move a mean by, but at most its standard error."""
-    return min(FEWEST_ROWS / rows, rows**-0.5)
+    return np.minimum(FEWEST_ROWS / rows, rows**-0.5)
 
 
-def rounded_spread(deviation: np.ndarray, rows: float) -> np.ndarray:
+def rounded_spread(deviation: np.ndarray, rows: _Rows) -> np.ndarray:
     """Standard deviations, rounded in proportion to their size."""
     step, varies = rounding_step(rows), deviation > 0
     return varies * np.exp(np.round(np.log(np.where(varies, deviation, 1)) / step) * step)
 
 
-def rounded_mean(mean: np.ndarray, deviation: np.ndarray, rows: float) -> np.ndarray:
+def rounded_mean(mean: np.ndarray, deviation: np.ndarray, rows: _Rows) -> np.ndarray:
     """Means, rounded in proportion to their columns' rounded deviations."""
     step = np.where(deviation > 0, deviation * rounding_step(rows), 1)
     return np.where(deviation > 0, np.round(mean / step) * step, mean)
@@ -197,9 +201,12 @@ def limits(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _upper_limit(x: np.ndarray) -> np.ndarray:
-    """The column's own highest value or the table's, if enough rows share it, or else 0."""
-    highest = x.max(0)
+    """The column's own highest value or the table's, if enough rows share it. Or else its sign."""
+    highest, rank = x.max(0), min(FEWEST_ROWS, max(len(x) // 4, 1))
     limit = np.where(highest <= 0, 0, np.inf)
+    if (negative := highest < 0).any():  # a network may take its logarithm, so stay clear of 0
+        near = -np.partition(x[:, negative], -rank, axis=0)[-rank]
+        limit[negative] = -np.exp2(np.floor(np.log2(near)) - 1)
     if (x == highest.max()).any(1).sum() >= FEWEST_ROWS:
         limit = np.minimum(limit, highest.max())
     return np.where((x == highest).sum(0) >= FEWEST_ROWS, highest, limit)
@@ -222,20 +229,26 @@ def bounds(
 # 6. Identifiers
 
 _PERSON = (
-    "(patient|pt|person|subject|participant|client|customer|user|employee|student|member|resident"
-    "|doctor|physician|nurse|author|owner)"
+    "(patient|pat|pt|person|subject|participant|client|customer|user|employee|student|member"
+    "|resident|doctor|physician|nurse|author|owner)"
 )
-_NUMBER = "(id|no|nr|num|number|code|key)"
+_NUMBER = "(id|no|nr|num|number|code|key|ref)"
 _NAMES = re.compile(
-    rf"{_PERSON}( ?(name|initials|{_NUMBER}))?"
-    rf"|({_PERSON} ?)?(first|last|full|given|family|sur|fore) ?name"
-    r"|(.* )?(e ?mail|phone|telephone|address)( .*)?|name|nom|nombre|nome|naam|(vor|nach)name"
+    rf"{_PERSON}( ?(name|initials))?|(.* )?name of( the)? {_PERSON}"
+    r"|(.* )?(first|last|full|given|family|sur|fore|vor|nach) ?name|name|nom|nombre|nome|naam"
+    r"|(.* )?(e ?mail|phone|telephone|address|ssn|nhs|uid|pid|accession)"
 )
 _RECORDS = re.compile(
-    r"(.* )?(mrn|ssn|nhs|nhi|chi|urn|uid|pid|accession)( .*)?"
-    rf"|(.* )?(record|rec|chart|case|file|account|hospital|admission|encounter) ?{_NUMBER}"
+    rf"(.* )?mrn( .*)?|(.* )?({_PERSON}|record|rec|chart|case|file|account|hospital|admission"
+    rf"|encounter|phone|nhs|chi|accession) ?{_NUMBER}"
 )
 _LONG_NUMBER = 10_000
+_NEARLY_ALL = 0.98  # of a column's variance
+
+
+def names_people(words: str, values: int) -> bool:
+    """Whether a nominal column of this name, and with so many values, is one of people."""
+    return values > 2 and bool(_NAMES.fullmatch(words) or _RECORDS.fullmatch(words))
 
 
 def identifies(
@@ -250,18 +263,27 @@ def identifies(
         others: The table's numeric columns.
     """
     present = ~np.isnan(values)
-    distinct, first, codes = np.unique(values[present], return_index=True, return_inverse=True)
-    if (distinct % 1).any() or len(distinct) < (3 if is_nominal else FEWEST_ROWS):
+    distinct, codes = np.unique(values[present], return_inverse=True)
+    if is_nominal:
+        has_traits = (_is_a_trait(other[present], codes) for other in others)
+        return names_people(words, len(distinct)) or (
+            len(distinct) >= FEWEST_ROWS and any(has_traits)
+        )
+    if (distinct % 1).any() or len(distinct) < FEWEST_ROWS:
         return False
-    if _NAMES.fullmatch(words) or _RECORDS.fullmatch(words):
-        return True
-    if not is_nominal:  # long numbers that were handed out in turn, and not round ones like prices
-        steps = np.unique(np.diff(distinct))
-        is_round = steps[0] > 1 and not distinct[0] % steps[0]
-        return bool(distinct[0] >= _LONG_NUMBER and len(steps) == 1 and not is_round)
-    # Like a person, each of many categories has an age or a number of its own.
-    return len(distinct) >= FEWEST_ROWS and any(
-        (other[present] == other[present][first][codes]).all()
-        and 2 * len(np.unique(other[present])) > len(distinct)
-        for other in others
-    )
+    # Long numbers that were handed out in turn are records', and round ones are prices.
+    steps = np.unique(np.diff(distinct))
+    is_in_turn = len(steps) == 1 and (steps[0] == 1 or distinct[0] % steps[0])
+    is_long = distinct[0] >= _LONG_NUMBER
+    return bool(_RECORDS.fullmatch(words) or (is_long and (is_in_turn or _NAMES.fullmatch(words))))
+
+
+def _is_a_trait(numbers: np.ndarray, codes: np.ndarray) -> bool:
+    """Whether each category has a number of its own, as a person has an age."""
+    numbers, codes = numbers[~np.isnan(numbers)].astype(float), codes[~np.isnan(numbers)]
+    if len(np.unique(numbers)) < FEWEST_ROWS:
+        return False
+    counts = np.bincount(codes)
+    means = np.bincount(codes, numbers) / np.maximum(counts, 1)
+    is_repeated = len(numbers) >= 2 * np.count_nonzero(counts)
+    return bool(is_repeated and means[codes].var() > _NEARLY_ALL * numbers.var())

@@ -278,7 +278,10 @@ class FisherModel(DistributedModel):
         """What the model has learned from, and what its saved file reveals about that data."""
         contents = self.memory().contents()
         if self._saver.saves_optimizer and self.compiled and value_of(self.optimizer.iterations):
-            contents.reveals.append("The optimizer's state, which echoes the last few batches.")
+            contents.reveals.append(
+                "The optimizer's state, which can be close to a row if the last batch was short. "
+                "The file of `copy()` has none."
+            )
         return contents
 
     def draw(self, rows: int, seed: int = 0) -> tuple[Tree, np.ndarray]:
@@ -402,6 +405,9 @@ class FisherModel(DistributedModel):
         A subclass that knows what its outputs mean can put the sites' classes in one order.
         """
         return models, base, {}
+
+    def class_name(self, label: int) -> str:
+        return str(label)
 
     def arrays_to_audit(self, x: Any, y: Any) -> tuple[Any, Any]:
         """The inputs and labels as the network takes them. A subclass may read files."""

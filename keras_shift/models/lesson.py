@@ -172,9 +172,10 @@ class Summariser:
         except CannotKeepError as error:
             return None, str(error)
         if isinstance(store, Moments) and (lost := store.classes_lacking(sample.totals)):
+            names = [self.model.class_name(label) for label in lost]
             warnings.warn(
-                f"No moments were kept of class {listing(lost)} in this fragment, since it has "
-                f'fewer than {FEWEST_ROWS} rows there. `rehearsal="rows"` keeps rare classes too.',
+                f"No moments were kept of class {listing(names)} in this fragment: with fewer than "
+                f"{FEWEST_ROWS} rows there, they would give those away. It may be forgotten.",
                 stacklevel=3,
             )
         return store, None

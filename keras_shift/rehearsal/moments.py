@@ -49,6 +49,7 @@ class Moments(Store):
         if not by_class:
             return cls(form, ())
         _refuse_tokens(by_class.values(), network)
+        _refuse_padding(by_class.values(), network)
         return cls.of_rows(form, by_class, sample.totals, size)
 
     @classmethod
@@ -168,7 +169,7 @@ class Moments(Store):
     def reveals(self) -> str:
         fewest = min((each.rows for each in self.components), default=FEWEST_ROWS)
         sentence = (
-            f"For each of {counted(len(self.components), 'group')} of at least {fewest:,} rows, "
+            f"The moments of {counted(len(self.components), 'group')} of at least {fewest:,} rows, "
             "such as one class at one site: its size, and the inputs' means, spreads and main "
             "correlations"
         )
@@ -237,6 +238,14 @@ def _refuse_tokens(parts: Iterable[Rows], network: keras.Layer) -> None:
             "the inputs hold tokens or ids for the network to look up, which have no moments; "
             'rehearsal="rows" takes them'
         )
+
+
+def _refuse_padding(parts: Iterable[Rows], network: keras.Layer) -> None:
+    """Draws have no padded steps. Zeros blur into harmless values, and a code like −99 does not."""
+    layers = internals.all_layers(network)
+    codes = [x.mask_value for x in layers if isinstance(x, keras.layers.Masking) and x.mask_value]
+    if codes and any(np.isin(leaf, codes).all(-1).any() for rows in parts for leaf in rows.inputs):
+        raise CannotKeepError(f"the inputs are padded with {codes[0]:g}; pad them with 0")
 
 
 def _components(

@@ -25,6 +25,8 @@ class StandIns:
         form: That of the real rows.
         filler: The value of every label, if the Fisher reads only their shape.
         ranges: Otherwise, each label's lowest and highest number, where those number classes.
+        logged: The labels that are positive quantities. The moments are of their logarithms, since
+            a loss may divide by them.
         emphases: How much each loss counts, if there are several.
     """
 
@@ -32,6 +34,7 @@ class StandIns:
     form: Form
     filler: int = 0
     ranges: Sequence[tuple[float, float] | None] = ()
+    logged: Sequence[bool] = ()
     emphases: Sequence[float] = ()
 
     @classmethod
@@ -45,11 +48,18 @@ class StandIns:
         """For the empirical Fisher. Inputs and labels are drawn together."""
         form, by_class = sample.form, sample.by_class()
         assert form is not None
-        both = {k: rows._replace(inputs=rows.inputs + rows.labels) for k, rows in by_class.items()}
         joint = replace(form, inputs=form.inputs + form.labels)
         labels = Rows.joined(list(by_class.values())).labels
         ranges = [None if (y % 1).any() else (y.min(), y.max()) for y in labels]
-        return cls(Moments.of_rows(joint, both, sample.totals, UNLIMITED), form, ranges=ranges)
+        logged = [bool((y % 1).any() and y.min() > 0) for y in labels]
+
+        def with_labels(rows: Rows) -> Rows:
+            pairs = zip(rows.labels, logged, strict=True)
+            return rows._replace(inputs=rows.inputs + [np.log(y) if log else y for y, log in pairs])
+
+        both = {label: with_labels(rows) for label, rows in by_class.items()}
+        moments = Moments.of_rows(joint, both, sample.totals, UNLIMITED)
+        return cls(moments, form, ranges=ranges, logged=logged)
 
     def weighted_like(self, sample: Sample) -> Self:
         """A site may have no labels for one of the outputs, and give that loss no weight."""
@@ -77,8 +87,8 @@ class StandIns:
         form, rows = self.form, len(leaves[0])
         inputs, labels = leaves[: len(form.inputs)], leaves[len(form.inputs) :]
         labels = [
-            y if ends is None else y.round().clip(*ends).astype(y.dtype)
-            for y, ends in zip(labels, self.ranges, strict=True)
+            np.exp(y) if log else y if ends is None else y.round().clip(*ends).astype(y.dtype)
+            for y, ends, log in zip(labels, self.ranges, self.logged, strict=True)
         ] or [np.full((rows, *shape), self.filler, dtype) for shape, dtype in form.labels]
         weights = tuple(np.full(rows, each, np.float32) for each in self.emphases)
         return form.packed(inputs), form.packed(labels, 1), weights or None

@@ -1,6 +1,7 @@
 """The network and the training that a `TabularModel` gets unless its user chooses others."""
 
 import contextlib
+import hashlib
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +13,8 @@ from keras import KerasTensor, layers
 
 from ..data import Coding
 
+_NAME = "default_network"
+_SECRET_SHARE = 0.5  # of the starting weights' deviation
 _SMALL_TABLE = 2_000  # rows
 _ROWS_SEEN = 100_000  # over all epochs
 _FASTEST = 50  # times the learning rate
@@ -42,9 +45,27 @@ def network(
         x = _dense_layers(inputs, widths if hidden is None else hidden, initializer)
     # A regression starts at the target's mean, so that a narrow target is not lost in noise.
     start = initializer() if coding.class_names else "zeros"
-    return keras.Model(
-        inputs, layers.Dense(outputs(coding), kernel_initializer=start, dtype="float32")(x)
-    )
+    head = layers.Dense(outputs(coding), kernel_initializer=start, dtype="float32")
+    return keras.Model(inputs, head(x), name=_NAME)
+
+
+def start_in_secret(network: keras.Model, x: np.ndarray, y: np.ndarray) -> None:
+    """Mixes noise into a default network's random weights. Only the rows themselves give its seed.
+
+    Whoever knows where training began can repeat it on sets of candidates, and see which leads to
+    the saved weights. The sites' starts stay alike enough to merge. Another network is left alone,
+    since it may be pretrained.
+    """
+    if network.name != _NAME or network.layers[-1].bias.numpy().any():  # or it has trained
+        return
+    secret = hashlib.blake2b(x.tobytes() + y.tobytes()).digest()
+    rng = np.random.default_rng(list(secret))
+    for layer in network.layers:
+        if isinstance(layer, layers.Dense | layers.Conv2D):
+            size = _SECRET_SHARE * layer.kernel.numpy().std()
+            for weight in layer.trainable_weights:
+                kept = math.sqrt(1 - _SECRET_SHARE**2) * weight.numpy()
+                weight.assign(kept + rng.normal(0, size, weight.shape))
 
 
 def compiling(coding: Coding, from_logits: bool) -> dict[str, Any]:

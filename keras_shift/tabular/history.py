@@ -29,6 +29,12 @@ class Lesson:
         if tuple(map(type, (self.name, self.rows, self.digest))) != (str, int, str):
             raise ValueError("The list of what the model learned from is damaged.")
 
+    def screened(self) -> "Lesson":
+        """Of very few rows, a checksum would confirm a guess, and the name may be a person's."""
+        if self.rows >= FEWEST_ROWS:
+            return self
+        return Lesson("a small group", self.rows, uuid.uuid4().hex[:12])
+
     def is_from(self, dataset_name: str) -> bool:
         """Whether it was a dataset of this name, or a group in one."""
         return self.name == dataset_name or self.name.endswith(f" in {dataset_name}")
@@ -40,7 +46,4 @@ def lessons_of(dataset: Dataset) -> Iterator[tuple[Lesson, Fragment]]:
         digest = hashlib.sha256(np.ascontiguousarray(part.x).data)
         digest.update(np.ascontiguousarray(part.y).data)
         name = dataset.name if dataset.groups is None else f"{part.name} in {dataset.name}"
-        if len(part.x) < FEWEST_ROWS:  # a checksum would confirm a guess, and the group be a person
-            yield Lesson(dataset.name, len(part.x), uuid.uuid4().hex[:12]), part
-            continue
-        yield Lesson(name, len(part.x), digest.hexdigest()[:12]), part
+        yield Lesson(name, len(part.x), digest.hexdigest()[:12]).screened(), part

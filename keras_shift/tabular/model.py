@@ -62,6 +62,12 @@ class TabularModel(FisherModel):
         super().__init__(network, **settings)
         self.coding = coding if isinstance(coding, Coding) else Coding.from_config(coding)
         self.lessons = tuple(Lesson(**lesson) for lesson in lessons)
+        if isinstance(coding, dict) and "is_screened" not in coding and not self.lessons:
+            warnings.warn(
+                "This start file is of an earlier release. It may name rare categories or people, "
+                "and so will every model that is trained from it. Make a new one.",
+                stacklevel=2,
+            )
         self.from_logits = from_logits
         self._saver.saves_optimizer = False  # it echoes the last batches, and each site starts anew
 
@@ -142,6 +148,9 @@ class TabularModel(FisherModel):
                 )
                 warnings.warn(message, DataWarning, stacklevel=2)
             rows = coding.scale(part.x), coding.scale_target(part.y)
+            if not model.contents().fragments:
+                model.held.note_origin()
+                defaults.start_in_secret(model.network, *rows)
             passes = defaults.epochs(lesson.rows) if epochs is None else epochs
             size = defaults.batch_size(coding) if batch_size is None else batch_size
             with defaults.faster_for(model.optimizer, coding, rows[1]):
@@ -262,6 +271,7 @@ class TabularModel(FisherModel):
             first_rows = self.lessons[0].rows if self.lessons else 0
             rare = screening.rare_features(self.coding, store, first_rows)
             self.coding = screening.withholding(self.coding, rare)
+            self.lessons = tuple(lesson.screened() for lesson in self.lessons)
         super()._renew()
 
     def settings(self) -> dict[str, Any]:
@@ -317,6 +327,9 @@ class TabularModel(FisherModel):
         reading = {k: v for k, v in reading.items() if k not in ("verbose", "batch_size")}
         parts = read_parts(data, self.coding, **reading)
         return np.concatenate([self.answer(part.x) for part in parts])
+
+    def class_name(self, label: int) -> str:
+        return self.coding.class_names[label]
 
     def arrays_to_audit(self, x: Any, y: Any) -> tuple[Any, Any]:
         if not (is_source(x) or isinstance(x, Dataset)):

@@ -115,12 +115,15 @@ def withholding_alike(codings: Sequence[Coding]) -> list[Coding]:
 
 
 def rare_features(coding: Coding, moments: Moments, first_rows: int) -> set[int]:
-    """The categories of an unscreened coding that were rare at its first site and in all."""
-    scaler, rare = coding.scaler, set()
+    """The categories of an unscreened coding that are people, or rare wherever it has been."""
+    scaler, rare = coding.scaler, set[int]()
     rows = sum(each.rows for each in moments.components)
     scaled = np.sum([each.rows * each.mean.astype(float) for each in moments.components], axis=0)
     for column, start in zip(coding.columns, coding.starts, strict=True):
-        for at in range(start, start + len(column.categories or ())):
+        features = range(start, start + len(column.categories or ()))
+        if disclosure.names_people(_words(column), len(features)):
+            rare.update(features)
+        for at in features:
             share = scaler.mean_[at]  # 0 for a category that the user named
             if share and max(scaled[at] + rows * share, first_rows * share) < FEWEST_ROWS - 0.5:
                 rare.add(at)
@@ -130,8 +133,11 @@ def rare_features(coding: Coding, moments: Moments, first_rows: int) -> set[int]
 def _identifies(column: Column, x: np.ndarray, numbers: list[np.ndarray]) -> bool:
     is_nominal = column.categories is not None
     values = np.where(x.any(1), x.argmax(1), np.nan) if is_nominal and x.size else x.sum(1)
-    words = re.sub(r"[\W_]+", " ", fold_words(column.name).replace("#", " no")).strip()
-    return disclosure.identifies(words, values, is_nominal, numbers)
+    return disclosure.identifies(_words(column), values, is_nominal, numbers)
+
+
+def _words(column: Column) -> str:
+    return re.sub(r"[\W_]+", " ", fold_words(column.name).replace("#", " no")).strip()
 
 
 def _withheld(column: Column, hidden: np.ndarray) -> Column:
@@ -169,8 +175,9 @@ def _fitted(
 
     scaler, flat = coding.scaler, x.reshape(-1, x.shape[-1])
     varies = np.fmin.reduce(flat) < np.fmax.reduce(flat)
-    scale = disclosure.rounded_spread(scaler.scale_ * varies, rows)
-    scaler.mean_ = disclosure.rounded_mean(scaler.mean_, scale, rows)
+    counts = np.maximum((~np.isnan(x)).sum(0), 1) if columns else rows
+    scale = disclosure.rounded_spread(scaler.scale_ * varies, counts)
+    scaler.mean_ = disclosure.rounded_mean(scaler.mean_, scale, counts)
     scaler.scale_ = np.where(varies, scale, scaler.scale_)
     if like.class_names:
         return coding

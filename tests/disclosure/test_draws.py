@@ -88,3 +88,22 @@ def test_a_fragment_too_small_to_summarise_adds_only_its_count():
 def test_a_wrong_measure_on_is_named():
     with pytest.raises(ValueError, match="`measure_on`"):
         fisher_model(measure_on="moments")
+
+
+def test_positive_inputs_and_targets_stay_positive():
+    x, inputs = np.exp(table(400)[0]), keras.Input((4,))
+    network = keras.Model(inputs, layers.Dense(1, "softplus")(keras.ops.log(inputs)))
+    model, traces = fisher_model(network, "mape"), []
+    for model.measure_on in ("rows", "draws"):
+        model.reset()
+        model.consolidate(x, np.exp(table(400, 1)[0][:, :1]))
+        traces.append(flat(model.fisher_diagonal()).sum())
+    assert 0.2 < traces[1] / traces[0] < 5
+
+
+def test_steps_that_are_padded_with_a_code_have_no_moments():
+    x = X[:120].reshape(40, 3, 4).copy()
+    x[::2, 2] = -99
+    stack = [layers.Masking(-99.0), layers.Dense(3), layers.GlobalAveragePooling1D()]
+    with pytest.warns(UserWarning, match="Only the diagonal.*padded with -99"):
+        fisher_model(keras.Sequential([keras.Input((3, 4)), *stack])).consolidate(x, Y[:40])

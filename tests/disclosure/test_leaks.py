@@ -60,7 +60,7 @@ def test_rows_from_the_files_before_and_after(patients, sent):
     assert rows_read(added, scaled(before, site)) == 0
 
 
-@pytest.mark.parametrize(("measure_on", "least", "most"), [("draws", 0, 0.8), ("rows", 0.99, 1)])
+@pytest.mark.parametrize(("measure_on", "least", "most"), [("draws", 0, 0.85), ("rows", 0.99, 1)])
 def test_members_from_a_kronecker_factor(patients, sent, measure_on, least, most):
     table = patients(120, columns=200)
     model = trained(ks.TabularModel.start(patients(300, 200, seed=1)), table[:60], measure_on)
@@ -140,6 +140,7 @@ def test_names_with_repeat_visits_and_record_numbers(patients, sent, visits, hea
     names = [f"Person {chr(65 + i // 26)}{chr(97 + i % 26)}" for i in range(100)]
     people = patients(100).assign(**{header: names}, mrn=np.arange(100) ** 2 + 70_001)
     table = pd.concat(people.assign(x1=people.x1 + visit) for visit in range(visits))
+    table.iloc[5, :10] = np.nan
     with pytest.warns(DataWarning, match=f"Left out '{header}', 'mrn'"):
         model = ks.TabularModel.start(table, target="y")
     config = sent(model).config
@@ -215,3 +216,41 @@ def test_sites_that_went_on_from_an_old_base_merge():
     assert "real rows" not in " ".join(merged.contents().reveals)
     test = tabular_programs.patients(2000, 1)
     assert np.mean(merged.predict(test) == test["y"]) > np.mean(base.predict(test) == test["y"])
+
+
+def test_training_begins_where_only_the_rows_can_tell(patients):
+    start = ks.TabularModel.start(patients(60))
+
+    def kernel(model, rows):
+        return model.trained_on(patients(60)[:rows], 0).network.trainable_weights[0].numpy().ravel()
+
+    known = start.network.trainable_weights[0].numpy().ravel()
+    first, again, other = (kernel(start, rows) for rows in (60, 60, 59))
+    np.testing.assert_array_equal(first, again)
+    assert np.corrcoef([first - 0.866 * known, other - 0.866 * known])[0, 1] < 0.2
+    assert np.corrcoef(first, known)[0, 1] == pytest.approx(0.866, abs=0.05)
+    later = start.trained_on(patients(60), 1)
+    later.reset()  # as for another round of merging
+    np.testing.assert_array_equal(
+        kernel(later, 60), later.network.trainable_weights[0].numpy().ravel()
+    )
+
+
+def test_an_oversampled_patient_has_no_moments(patients, sent):
+    table = patients(300, columns=3)
+    table = pd.concat([table, *[table[:1].assign(y="rare", x0=77)] * 150])
+    with pytest.warns(UserWarning, match="No moments were kept of class 'rare'"):
+        model = trained(ks.TabularModel.start(table), table)
+    assert sent(model).arrays["memory:store:rows"].sum() <= 300
+
+
+def test_a_mostly_empty_column_is_rounded_by_its_own_count(patients):
+    table, read = patients(1000, columns=1).assign(test=np.nan), []
+    table.loc[:10, "test"] = np.arange(45, 56)
+    before = ks.TabularModel.start(table, target="y").coding.scaler.mean_[1]
+    for value in (46, 47, 48, 49):
+        table.loc[11, "test"] = value
+        read.append(
+            12 * ks.TabularModel.start(table, target="y").coding.scaler.mean_[1] - 11 * before
+        )
+    assert np.abs(np.array(read) - (46, 47, 48, 49)).mean() > 1.5

@@ -46,7 +46,8 @@ def test_copies_count_once_unless_rows_are_equal_by_chance():
     people, coarse = RNG(0).normal(size=(30, 6)), RNG(0).integers(2, size=(300, 3)).astype(float)
     blanks = np.vstack([people, np.zeros((40, 6))])
     tables = np.repeat(people, 12, 0), np.repeat(people[:1], 12, 0), coarse, blanks
-    assert [len(disclosure.different_rows(x)[0]) for x in tables] == [30, 1, 300, 70]
+    tables += np.eye(10)[np.arange(200) % 10], np.vstack([people, np.repeat(people[:1], 90, 0)])
+    assert [len(disclosure.different_rows(x)[0]) for x in tables] == [30, 1, 300, 70, 200, 30]
 
 
 def test_a_row_unlike_the_others_gets_no_direction():
@@ -71,7 +72,7 @@ def test_only_correlations_beyond_chance_are_kept_and_at_their_true_size():
 def test_bounds_keep_the_sign_and_shared_limits_but_no_rows_own_value():
     x = np.c_[np.exp(RNG(0).normal(size=200)), RNG(1).normal(size=200).clip(-1, 9)]
     found = component(x)
-    assert found.low.tolist() == [0, -1]
+    assert (np.log2(found.low[0]) % 1, found.low[1]) == (0, -1)
     np.testing.assert_allclose(found.high[1], found.mean[1] + 4 * found.deviation[1])
 
 
@@ -82,6 +83,10 @@ def test_bounds_keep_the_sign_and_shared_limits_but_no_rows_own_value():
         ("patient no", np.arange(60) ** 2, False, True),
         ("akte", 70_001 + 37 * np.arange(60), False, True),
         ("price", 70_000 + 500 * np.arange(60), False, False),
+        ("name of patient", np.arange(60) % 4, True, True),
+        ("phone calls", np.arange(60), False, False),
+        ("years at address", np.arange(60), False, False),
+        ("pt", np.arange(60), False, False),
         ("year", 1960 + np.arange(60), False, False),
         ("drug name", np.arange(60) % 12, True, False),
         ("patient", np.arange(60) % 2, True, False),

@@ -74,7 +74,7 @@ def test_the_leading_directions_of_wide_rows(unrounded):
     x = rng.normal(size=(900, 5)) @ rng.normal(size=(5, 300)) + 0.3 * rng.normal(size=(900, 300))
     (component,) = kept(x, np.zeros(900, int), size=300 * (20 + 2 * 8) + 32).components
     loadings = component.loadings.astype(float)
-    assert loadings.shape == (8, 300)
+    assert loadings.shape == (5, 300)  # there is room for three more, which would be noise
     apart = ~np.eye(300, dtype=bool)
     assert np.abs(loadings.T @ loadings - np.corrcoef(x.T))[apart].mean() < 0.003
 

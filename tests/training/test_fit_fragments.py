@@ -92,7 +92,7 @@ def test_datasets_equal_arrays():
 
 
 def test_rounds_count_each_fragment_once_and_use_the_previous_sum():
-    still = fisher_model(optimizer=keras.optimizers.SGD(0.0), decay=0.5)
+    still = fisher_model(optimizer=keras.optimizers.SGD(0.0), decay=0.5, measure_on="rows")
     sums = []
     for rounds in (1, 3):
         still.reset()

@@ -16,14 +16,18 @@ ROWS = tf.data.Dataset.from_tensor_slices((X, Y))
 
 def test_the_fisher_and_the_moments_are_those_of_all_the_shares(mirrored):
     with mirrored.scope():
-        model = fisher_model(structure="full", rehearsal="moments")
+        model = fisher_model(structure="full", rehearsal="moments", measure_on="rows")
     model.consolidate(shared_out(mirrored, (X, Y * 0), 17))
     assert model.contents().rows == 19
     plain = mlp()
     assert_penalty_is(model, gauss_newton(plain, X))
     (moments,) = model.kept_for_rehearsal().components
     assert moments.weight == 19
-    np.testing.assert_allclose(moments.mean, X.mean(0), atol=1e-6)
+    alone = fisher_model(rehearsal="moments")
+    alone.consolidate(X, Y * 0)
+    np.testing.assert_allclose(
+        moments.mean, alone.kept_for_rehearsal().components[0].mean, atol=1e-6
+    )
 
 
 @pytest.mark.parametrize(

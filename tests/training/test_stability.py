@@ -22,7 +22,7 @@ def accuracy(model, x, y):
 
 def test_a_step_of_sgd_is_the_implicit_step():
     (x, y), (new_x, new_y) = table(200), table(4, 1)
-    model, free = (fisher_model(optimizer=SGD(0.5), strength=s) for s in (3, 0))
+    model, free = (fisher_model(optimizer=SGD(0.5), strength=s, measure_on="rows") for s in (3, 0))
     model.consolidate(x, y)
     anchor, curvature = flat(model.network.get_weights()), 3 * 50 * gauss_newton(model.network, x)
     for each in (model, free):

@@ -175,10 +175,11 @@ class _Spread:
     """Running sums of scaled columns, which show when their values are in other units."""
 
     def __init__(self, width: int) -> None:
-        self.count, self._far, self._sum, self._squares = np.zeros((4, width))
+        self.count, self._varied, self._far, self._sum, self._squares = np.zeros((5, width))
 
     def add(self, z: np.ndarray) -> None:
         self.count += (~np.isnan(z)).sum(axis=0)
+        self._varied += (np.abs(z) > 0).sum(axis=0)
         self._far += (np.abs(z) > _FAR).sum(axis=0)
         self._sum += np.nansum(z, axis=0, dtype=float)
         self._squares += np.nansum(np.square(z, dtype=float), axis=0)
@@ -187,7 +188,7 @@ class _Spread:
         """Whether most of a column's values are far out, or they vary far too little."""
         count = np.maximum(self.count, 1)
         variance = self._squares / count - (self._sum / count) ** 2
-        is_narrow = (self.count >= _ENOUGH_ROWS) & (variance > 1e-12) & (variance < _NARROW**2)
+        is_narrow = (self._varied >= _ENOUGH_ROWS) & (variance > 1e-12) & (variance < _NARROW**2)
         # A row or two can be far out by nature, unless they are very far.
         is_telling = (self.count >= _FEW_ROWS) | (self._squares / count > _VERY_FAR**2)
         return is_narrow | (is_telling & (2 * self._far > self.count))

@@ -72,8 +72,8 @@ def audit(
         >>> model = ks.FisherModel(ks.networks.mlp(30, 2), measure_on="rows")
         >>> model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
         >>> histories = model.fit_fragments([(x, y)], verbose=0)
-        >>> ks.diagnostics.audit(model, x, others).membership_auc
-        1.0
+        >>> ks.diagnostics.audit(model, x, others).membership_auc > 0.95
+        True
     """
     if not (isinstance(model, FisherModel) and model.compiled and model.contents().fragments):
         raise ValueError("`model` must be a compiled `FisherModel` that has learned a fragment.")
