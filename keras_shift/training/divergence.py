@@ -39,7 +39,7 @@ class _Losses(NamedTuple):
         harm: The rise that it caused on the earlier ones.
         unit: About the loss of a guess.
         epochs: Each epoch's logged loss.
-        is_guess: Whether the model does as well with the labels moved to other rows.
+        is_guess: Whether the model does as well with the labels moved to other rows, or terribly.
     """
 
     before: float
@@ -126,7 +126,7 @@ class DivergenceCheck:
             before = abs(self._mean_loss(batches)) + earlier_loss()
         # Weights that blew up can also end in a dead network, which ignores its inputs.
         guess = self._mean_loss(list(map(_mismatched, batches)))
-        is_guess = after > max(_NEARLY * guess, _SLIGHT * unit)
+        is_guess = after > np.clip(_NEARLY * guess, _SLIGHT * unit, _MOST_RISE * unit)
         _Losses(before, after, harm, unit, epochs, is_guess).judge(most)
         return history
 
