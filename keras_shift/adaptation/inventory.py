@@ -1,7 +1,5 @@
 """Finding every normalization layer of a model, or naming the one that is out of reach."""
 
-from typing import Any
-
 import keras
 import tensorflow as tf
 from keras.layers import BatchNormalization, Layer
@@ -22,7 +20,7 @@ _REGRESSION_LOSSES = (
 )
 
 
-def network_of(model: Any) -> keras.Model:
+def network_of(model: object) -> keras.Model:
     """The built network that `model` is, or that it wraps if it is a `FisherModel` or the like."""
     while isinstance(model, DistributedModel):
         model = model.network

@@ -62,12 +62,14 @@ class Learner:
         self.restart(model, self._initial_weights())
         return model
 
-    def restart(self, model: Any, weights: list[np.ndarray]) -> None:
+    def restart(self, model: ks.DistributedModel, weights: list[np.ndarray]) -> None:
         """Make `model` forget all but these weights of its network."""
         self.network.set_weights(weights)
         model.reset()
 
-    def fit(self, model: Any, fragment: tuple[np.ndarray, ...], **arguments: Any) -> Any:
+    def fit(
+        self, model: ks.DistributedModel, fragment: tuple[np.ndarray, ...], **arguments: Any
+    ) -> Any:
         """Train on the next fragment, and return its history."""
         epochs, batch_size = self.recipe.epochs, self.recipe.batch_size
         with warnings.catch_warnings():

@@ -148,7 +148,7 @@ def dynamically_weighted(learner: "Learner", data: Training, transform: str) -> 
 class _Trial:
     """What `iwcv` trains: the carried network, put back to where it was before each attempt."""
 
-    def __init__(self, learner: "Learner", model: Any) -> None:
+    def __init__(self, learner: "Learner", model: "ks.DistributedModel") -> None:
         self._learner, self._model = learner, model
         self._start = learner.network.get_weights()
         self.predict = learner.predict
