@@ -48,7 +48,7 @@ class ForwardPass:
     def _directions(self, batch: Batch, noise: RowNoise) -> Directions:
         x, y, sample_weight = batch
         with constant_statistics():
-            y_pred = self._model.network(x, training=False)
+            y_pred = self.plan.network(x, training=False)
         return Directions(loss_terms(self._model, y, y_pred, sample_weight), self._estimator, noise)
 
     def _record(self, tap: Tap, *args: Any, **kwargs: Any) -> tf.Tensor:

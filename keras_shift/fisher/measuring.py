@@ -52,7 +52,8 @@ class FisherPass:
 
     Args:
         model: A compiled model that wraps the network of `weights`.
-        weights: The network's weights.
+        network: What is run on a batch: that network, or its head.
+        weights: The whole network's weights.
         like: A posterior with the blocks to measure.
         batch: The shapes and dtypes of a batch.
         outputs: The network's symbolic outputs for it.
@@ -66,6 +67,7 @@ class FisherPass:
     def __init__(
         self,
         model: keras.Model,
+        network: keras.Layer,
         weights: Weights,
         like: Posterior,
         batch: Batch,
@@ -73,6 +75,7 @@ class FisherPass:
         estimator: str,
     ) -> None:
         self._model, self._weights, self._inputs = model, weights, batch[0]
+        self._network = network
         self._blocks = [
             block.map(lambda array: tf.TensorSpec(array.shape)) for block in like.blocks
         ]
@@ -87,7 +90,7 @@ class FisherPass:
     def plan(self) -> Plan:
         """Making it takes a trace of its own, so read it once before a step is traced."""
         variables = [self._weights.variables[key] for key in self._keys]
-        return make_plan(self._weights.network, variables, self._inputs)
+        return make_plan(self._network, variables, self._inputs)
 
     def batch_size(self, wanted: int | None) -> int:
         """At most `wanted` rows, and few enough that their gradients fit a fixed budget."""
@@ -135,7 +138,7 @@ class FisherPass:
         return replicas.share(batch) * trace / tf.cast(replicas.rows(batch), tf.float32)
 
     def _add_batch(self, rows: Tree, sums: Any, direction: tf.Tensor, seed: tf.Tensor) -> Any:
-        with full_precision(self._weights.network):
+        with full_precision(self._network):
             strategy = self._model.distribute_strategy
             added, directions = replicas.run(strategy, self._measure_replica, rows, direction, seed)
         return tf.nest.map_structure(tf.add, sums, added), directions

@@ -22,6 +22,7 @@ _TELLTALE_ROWS = 7919  # no other axis is likely to have this length
 class Plan:
     """How to get per-example gradients for `weights`."""
 
+    network: keras.Layer
     weights: list[keras.Variable]
     taps: list[Tap]
     untapped: list[keras.Variable]
@@ -53,6 +54,7 @@ def make_plan(network: keras.Layer, weights: Sequence[keras.Variable], input_spe
     ]
     tapped = {id(weight) for tap in taps for weight in tap.weights}
     return Plan(
+        network=network,
         weights=list(weights),
         taps=taps,
         untapped=[weight for weight in weights if id(weight) not in tapped],

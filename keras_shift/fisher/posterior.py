@@ -73,6 +73,17 @@ class Posterior:
     def is_diagonal(self) -> bool:
         return all(isinstance(block, Diagonal) for block in self.blocks)
 
+    def renamed(self, keys: Mapping[Key, Key]) -> Self:
+        """For a part of the network, in which the weights have other `keys`."""
+        inside = (
+            b.over({k: s for k, s in b.shapes.items() if k in keys})
+            for b in self.blocks
+            if b.shapes.keys() & keys.keys()
+        )
+        blocks = (replace(b, shapes={keys[k]: s for k, s in b.shapes.items()}) for b in inside)
+        anchor = {keys[key]: array for key, array in self.anchor.items() if key in keys}
+        return replace(self, anchor=anchor, blocks=tuple(blocks))
+
     def resized(self, sources: Mapping[Key, np.ndarray]) -> Self:
         """For a network in which some weights have grown; see `Block.resized`.
 

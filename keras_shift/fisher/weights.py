@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 import keras
 import numpy as np
@@ -44,19 +44,23 @@ class Weights:
 
     A kernel that got LoRA after it was measured stands for the kernel that the layer computes with.
     So what was learned about it goes on holding the adapter, which needs no block of its own.
+
+    With `only`, the `id`s of some weights, no others count as trainable or as statistics.
     """
 
-    def __init__(self, network: keras.Layer) -> None:
+    def __init__(self, network: keras.Layer, only: Container[int] | None = None) -> None:
         self.network = network
         self.variables = named_weights(network)
         self._keys = {id(weight): key for key, weight in self.variables.items()}
-        self.trainable = self.keys(network.trainable_weights)
+        only = self._keys if only is None else only
+        self.trainable = self.keys(w for w in network.trainable_weights if id(w) in only)
         self.adapters = {self.key(each.base): each for each in internals.adapters(network)}
         self.normalizations = [
             layer
             for layer in internals.all_layers(network)
             if isinstance(layer, keras.layers.BatchNormalization | AdaptiveNormalization)
             and layer.built
+            and id(layer.moving_mean) in only
         ]
 
     def key(self, weight: keras.Variable) -> Key:

@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras.callbacks import History
 
@@ -74,6 +76,7 @@ class DistributedModel(keras.Model):
         self._train_size, self._test_size = strategies.BatchSize(), strategies.BatchSize()
         self._present_trainer: Trainer | None = None
         self._bookmark = Bookmark()
+        self._order: np.random.Generator | None = None  # while `fit_fragments` is calling `fit`
         self._columns: tuple[str, ...] = ()
 
     def call(self, inputs: Tree, training: bool | None = None) -> Tree:
@@ -102,10 +105,15 @@ class DistributedModel(keras.Model):
                 fragment, held_out = fragment.split(arguments.pop("validation_split"))
                 arguments["validation_data"] = held_out.arrays
         batch_size, epochs = arguments.get("batch_size") or 32, arguments.get("epochs", 1)
-        with undone_on(_FAILURES, self._saver.state, self._saver.restore):
+        if not arguments.get("validation_steps") and arguments.get("validation_data") is not None:
+            arguments["validation_data"] = self._as_validated(arguments["validation_data"])
+        with (
+            undone_on(_FAILURES, self._saver.state, self._saver.restore),
+            self._training_on(fragment) as fragment,
+        ):
             data = self._start_fit(fragment, batch_size, epochs, **extras)
             earlier_loss = self._earlier_loss if self._seen else None
-            return self._trainer.fit(fragment, data, arguments, earlier_loss)
+            return self._trainer.fit(fragment, data, arguments, self._order, earlier_loss)
 
     def fit_fragments(
         self,
@@ -168,6 +176,7 @@ class DistributedModel(keras.Model):
             accept=self._accept,
             train=self._train,
             conclude=self._conclude,
+            seen=lambda: self._seen,
             validate=lambda settings: self._trainer.validate(settings),
             state=self._saver.state,
             restore=self._saver.restore,
@@ -185,13 +194,27 @@ class DistributedModel(keras.Model):
             self._control.restart()
         rng, size = self._seeds.start_fragment(), settings.batch_size
         if not is_ours(self.fit):
-            arguments = fragment.as_given() | settings.for_keras() | settings.extras
-            return self.fit(
-                arguments.pop("x"), arguments.pop("y", None), batch_size=size, **arguments
-            )
-        data = self._start_fit(fragment, size, settings.epochs, **settings.extras)
-        earlier_loss = self._earlier_loss if self._seen else None
-        return self._trainer.train(fragment, data, settings, rng, earlier_loss)
+            return self._train_by_own_fit(fragment, settings, rng)
+        if settings.validation is not None and "validation_steps" not in settings.others:
+            settings = replace(settings, validation=self._as_validated(settings.validation))
+        with self._training_on(fragment) as fragment:
+            data = self._start_fit(fragment, size, settings.epochs, **settings.extras)
+            earlier_loss = self._earlier_loss if self._seen else None
+            return self._trainer.train(fragment, data, settings, rng, earlier_loss)
+
+    def _train_by_own_fit(
+        self, fragment: FitData, settings: FitSettings, rng: np.random.Generator
+    ) -> History:
+        """A subclass's `fit` may take few arguments, so it gets only those that the user gave."""
+        usual = {"callbacks": [], "validation_freq": 1, "shuffle": True}
+        given = {k: v for k, v in settings.for_keras().items() if k not in usual or v != usual[k]}
+        data = {k: v for k, v in fragment.as_given().items() if v is not None}
+        arguments = given | settings.extras | {"batch_size": settings.batch_size}
+        self._order = rng
+        try:
+            return self.fit(data.pop("x"), data.pop("y", None), **data, **arguments)
+        finally:
+            self._order = None
 
     def _conclude(self, fragment: FitData) -> None:
         self._control.restore_rate()
@@ -222,6 +245,14 @@ class DistributedModel(keras.Model):
     def _prepare_step(self, batch: FitData) -> None:
         """Get ready for a step in the user's own loop."""
         self._prepare(batch)
+
+    def _training_on(self, fragment: FitData) -> AbstractContextManager[FitData]:
+        """A block around the training on `fragment`, which gives the rows to train on."""
+        return nullcontext(fragment)
+
+    def _as_validated(self, data: Any) -> Any:
+        """Validation data, in any form, as `test_step` should get it."""
+        return data
 
     def _start_fit(self, fragment: FitData, batch_size: int, epochs: int, **extras: Any) -> FitData:
         """Get ready to train on `fragment`, and return the data that `train_step` should get.

@@ -1,9 +1,10 @@
 """Training across fragments with a Fisher-information penalty."""
 
+import contextlib
 import math
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -23,13 +24,24 @@ from ..fisher.measuring import ESTIMATORS
 from ..fisher.structures import STRUCTURES
 from ..fisher.weights import Weights
 from ..rehearsal import REHEARSALS, Moments, Store
+from ..rehearsal.cut import FEATURES, are_features
 from ..rehearsal.stand_ins import StandIns
 from ..training.checks import is_ours
-from ..training.fit_data import ArrayData, FitData, as_data, is_stream
+from ..training.fit_data import (
+    ArrayData,
+    FitData,
+    StreamData,
+    as_data,
+    is_stream,
+    packed,
+    unpack_data,
+)
 from ..training.identity import model_identity
 from ..training.sequence import FragmentSequence
 from ..training.settings import FitSettings
 from ..training.strength_search import StrengthSearch
+from .body import Body
+from .carrying import carrying
 from .distributed_model import DistributedModel
 from .held_memory import HeldMemory
 from .lesson import Summariser
@@ -75,6 +87,9 @@ class FisherModel(DistributedModel):
             trains on a sample of the rows themselves.
         rehearsal_size: The most that is kept: bytes for `"moments"` (32 MiB by default), and rows
             for `"rows"` (500).
+        rehearsal_at: What the moments are of. `"auto"` is the inputs, but the pooled features if
+            the network has a frozen body, takes tokens or text, or takes large pictures. `"inputs"`
+            or a layer's name chooses. A frozen body then runs only once for each row.
         measure_on: What the Fisher is measured on. `"draws"` are made up from the fragment's
             moments, so that a saved model holds no row. `"rows"` is exact, but the rows can be read
             back from it. It can be set between fits.
@@ -104,6 +119,7 @@ class FisherModel(DistributedModel):
         damping: float = 0.3,
         rehearsal: str | None = None,
         rehearsal_size: int | None = None,
+        rehearsal_at: str = "auto",
         measure_on: str = "draws",
         **kwargs: Any,
     ) -> None:
@@ -117,6 +133,11 @@ class FisherModel(DistributedModel):
         else:
             rehearsal_size = check_count("rehearsal_size", rehearsal_size)
         self._rehearsal_size = rehearsal_size
+        if rehearsal_at not in ("auto", "inputs") and (rehearsal != "moments" or trace_strength):
+            raise ValueError(
+                '`rehearsal_at` a layer needs `rehearsal="moments"`, and no `trace_strength`.'
+            )
+        self._rehearsal_at = rehearsal_at
         self._estimator = check_choice("estimator", estimator, ESTIMATORS)
         self._trace_strength = check_amount("trace_strength", trace_strength)
         self._damping = check_amount("damping", damping, most=1)
@@ -124,9 +145,14 @@ class FisherModel(DistributedModel):
         self.held = HeldMemory(self, self._memory_changed)
         self._saver.parts.append(self.held)
         self._saver.read_format_1 = self.held.read_format_1
+        self._body = Body()
         self._penalty_tracker = keras.metrics.Mean(name="penalty")
         self._derived: tuple[Objective, Summariser] | None = None
         self.strength = strength
+
+    def call(self, inputs: Tree, training: bool | None = None) -> Tree:
+        network = self.held.cut.head if are_features(inputs) else self.network
+        return network(inputs, training=training)
 
     def train_step(self, data: Tree) -> Logs:
         x, y, sample_weight = batch = keras.utils.unpack_x_y_sample_weight(data)
@@ -189,6 +215,7 @@ class FisherModel(DistributedModel):
         self._renew()
         self._prepare(fragment)
         rng = self._seeds.rng("fisher")
+        fragment = self._body.known(fragment) or fragment
         lesson = self._summariser.lesson(fragment, self.held.store, rng, batch_size, max_examples)
         self.remember(self.memory().followed_by(lesson, self.decay, self.rehearsal_size))
         self._control.restore_rate()
@@ -247,6 +274,14 @@ class FisherModel(DistributedModel):
                 strengths, monitor, mode, partial(internals.higher_is_better, self)
             )
 
+        def accept(fragment: FitData) -> None:
+            self._accept(fragment)
+            if rounds > 1 and self.held.cut.body_trains:
+                raise ValueError(
+                    "`rounds` cannot carry moments along with a body that trains. Freeze the body, "
+                    'or pass `rehearsal_at="inputs"`.'
+                )
+
         def conclude(fragment: FitData) -> None:
             if is_ours(self.consolidate):  # then the rows need not be read and checked again
                 self._conclude(fragment, max_examples=max_examples)
@@ -257,6 +292,7 @@ class FisherModel(DistributedModel):
 
         learner = replace(
             self._learner(),
+            accept=accept,
             conclude=conclude,
             identity=lambda: model_identity(self) | {"max_examples": max_examples},
         )
@@ -276,7 +312,7 @@ class FisherModel(DistributedModel):
 
     def contents(self) -> Contents:
         """What the model has learned from, and what its saved file reveals about that data."""
-        contents = self.memory().contents()
+        contents = self.memory().contents(self.held.cut.name)
         if self._saver.saves_optimizer and self.compiled and value_of(self.optimizer.iterations):
             contents.reveals.append(
                 "The optimizer's state, which can be close to a row if the last batch was short. "
@@ -288,7 +324,8 @@ class FisherModel(DistributedModel):
         """Inputs like those that the model rehearses, and each one's class.
 
         They are made up from the kept moments, or picked from the kept rows. One that stands for
-        several rare classes has the class −1. For regression, every row has the class 0.
+        several rare classes has the class −1. For regression, every row has the class 0. Where
+        `contents().rehearsal_at` names a layer, they are that layer's outputs.
 
         Args:
             rows: How many to draw.
@@ -302,7 +339,8 @@ class FisherModel(DistributedModel):
                 'The model has kept nothing to draw from. Train it with `rehearsal="moments"`.'
             )
         draws = store.draw(check_count("rows", rows), np.random.default_rng(seed))
-        return store.form.packed(draws.inputs), draws.classes
+        x = store.form.packed(draws.inputs)
+        return x[FEATURES] if are_features(x) else x, draws.classes
 
     def copy(self) -> Self:
         """An independent model with the same weights and memory, and a fresh optimizer."""
@@ -317,7 +355,7 @@ class FisherModel(DistributedModel):
     def reset(self) -> None:
         super().reset()
         if self.built:
-            self.remember(Memory(self.held.penalty.read().emptied()))
+            self.remember(Memory(self.held.penalty.read().emptied(), place=self.held.rest.place))
 
     # Settings
 
@@ -327,6 +365,7 @@ class FisherModel(DistributedModel):
     trace_strength = property(lambda self: self._trace_strength)
     rehearsal = property(lambda self: self._rehearsal)
     rehearsal_size = property(lambda self: self._rehearsal_size)
+    rehearsal_at = property(lambda self: self._rehearsal_at)
     damping = property(lambda self: self._damping)
 
     @property
@@ -344,6 +383,8 @@ class FisherModel(DistributedModel):
     @measure_on.setter
     def measure_on(self, value: str) -> None:
         self._measure_on = check_choice("measure_on", value, ("draws", "rows"))
+        if self.built and self.held.rest.place:  # it decides whether the Fisher covers the body
+            self._memory_changed(is_laid_out_anew=True)
 
     @property
     def strength(self) -> float:
@@ -359,7 +400,7 @@ class FisherModel(DistributedModel):
 
     def settings(self) -> dict[str, Any]:
         names = ["strength", "structure", "estimator", "decay", "trace_strength", "damping"]
-        names += ["rehearsal", "rehearsal_size", "measure_on"]
+        names += ["rehearsal", "rehearsal_size", "rehearsal_at", "measure_on"]
         return super().settings() | {name: getattr(self, name) for name in names}
 
     @classmethod
@@ -441,8 +482,29 @@ class FisherModel(DistributedModel):
     def _prepare(self, example: FitData) -> None:
         super()._prepare(example)
         if self._derived is None or self._summariser.trainer is not self._trainer:
-            summariser = Summariser(self, self._trainer, self.held.penalty)
-            self._derived = Objective(self, self.held.penalty, self.damping), summariser
+            summariser, held = Summariser(self, self._trainer, self.held), self.held
+            objective = Objective(self, held.penalty, self.damping, held.covered(), held.cut)
+            self._derived = objective, summariser
+
+    @contextlib.contextmanager
+    def _training_on(self, fragment: FitData) -> Iterator[FitData]:
+        self._prepare(fragment)
+        if not self._seen:
+            self.held.note_origin()
+        if self.held.cut.body_trains:
+            with carrying(self, self.held, self._summariser, fragment, self._seeds.rng("body")):
+                yield fragment
+        else:
+            yield self._body.features(self.held.cut, fragment, self._seeds.rng("body"))
+
+    def _as_validated(self, data: Any) -> Any:
+        cut, is_wrapped = self.held.cut, isinstance(data, ArrayData | StreamData)
+        if not cut.place or cut.body_trains or isinstance(data, Generator):
+            return data
+        rows = data if is_wrapped else unpack_data(data)
+        if (features := self._body.features(cut, rows, None)) is rows or is_wrapped:
+            return data if features is rows else features
+        return packed(features.arrays) if isinstance(features, ArrayData) else features.source
 
     def _prepare_step(self, batch: FitData) -> None:
         self._renew()
@@ -454,9 +516,7 @@ class FisherModel(DistributedModel):
         self._renew()
         self._prepare(fragment)
         penalty = self.held.penalty
-        if not self._seen:
-            self.held.note_origin()
-        elif self.rehearsal and not self.held.rest.marks:
+        if self._seen and self.rehearsal and not self.held.rest.marks:
             warnings.warn(
                 "The model has the Fisher of earlier fragments, but nothing of theirs to rehearse. "
                 "`set_weights` does not carry that; `copy`, `save` and `save_weights` do.",

@@ -13,7 +13,9 @@ from ..fisher.penalty import Penalty
 from ..fisher.posterior import Posterior
 from ..fisher.weights import Weights
 from ..rehearsal import Store
+from ..rehearsal.cut import Cut, place_of, pooled_place
 from ..states import Part, checksum, section, under, without
+from ..training.checks import is_ours
 from ..training.strength_search import runs_of
 from .format_1 import FisherReader, Variables
 from .memory import Memory
@@ -37,6 +39,7 @@ class HeldMemory(Part):
         self.penalty = Penalty(model, lambda: on_change(True))
         self.rest = Memory(Posterior())
         self.runs: State = {}
+        self._cuts: dict[int, Cut] = {}
         self.format_1_layout: Any = None
 
     def read(self) -> Memory:
@@ -44,18 +47,53 @@ class HeldMemory(Part):
 
     def write(self, memory: Memory) -> None:
         self.penalty.write(memory.posterior)
-        self.rest = replace(memory, posterior=Posterior())
-        self._on_change(False)
+        self.rest, before = replace(memory, posterior=Posterior()), self.rest
+        self._on_change(memory.place != before.place)
 
     @property
     def store(self) -> Store | None:
         """What there is to rehearse."""
         return self.rest.store if self.rest.store is not None and self.rest.store.weight else None
 
+    @property
+    def cut(self) -> Cut:
+        """Where the network is cut. That follows its frozen layers until it has kept moments."""
+        return self._cut_at(self.rest.place)
+
+    def _cut_at(self, place: int) -> Cut:
+        if not place:  # made anew, since the network may not have had its weights before
+            return Cut(self._model.network)
+        if place not in self._cuts:
+            self._cuts[place] = Cut(self._model.network, place)
+        return self._cuts[place]
+
+    def place_cut(self) -> None:
+        model, has_learned = self._model, self.penalty.count("fragments")
+        if model.rehearsal == "moments" and has_learned:
+            return
+        place = 0
+        if model.rehearsal_at not in ("auto", "inputs"):
+            place = place_of(model.network, model.rehearsal_at)
+        elif model.rehearsal_at == "auto" and model.rehearsal != "rows" and _can_skip_a_body(model):
+            place = pooled_place(model.network)
+        if place and model.rehearsal is None:  # only the Fisher could protect a body that trains
+            cut, variables = self._cut_at(place), Weights(model.network).variables
+            held = self.penalty.tensors.shapes if has_learned else ()
+            if cut.body_trains or any(id(variables[key]) not in cut.head_weights for key in held):
+                place = 0
+        if place != self.rest.place and not has_learned:
+            self.penalty.write(Posterior())  # its empty blocks may be for the body
+        self.rest = replace(self.rest, place=place)
+
+    def covered(self) -> Weights:
+        """Those that the Fisher is for. Draws enter at the cut, so they cannot measure a body."""
+        only = self.cut.head_weights if self._model.measure_on == "draws" else None
+        return Weights(self._model.network, only)
+
     def lay_out(self) -> None:
         """Give the penalty empty blocks for the trainable weights that it lacks."""
-        weights = Weights(self._model.network)
-        self.penalty.write(covering(self.penalty.read(), weights, self._model.structure))
+        self.place_cut()
+        self.penalty.write(covering(self.penalty.read(), self.covered(), self._model.structure))
 
     def note_origin(self) -> None:
         """Called before the first training, so that `merge` can tell whether sites began alike."""
@@ -106,3 +144,9 @@ class HeldMemory(Part):
     def read_format_1(self, arrays: State, own: Variables, others: Variables) -> State:
         weights, structure = Weights(self._model.network), self._model.structure
         return FisherReader(weights, self.format_1_layout, structure, own, others).read(arrays)
+
+
+def _can_skip_a_body(model: keras.Model) -> bool:
+    """Whether nothing but the network reads the inputs."""
+    steps = "call", "train_step", "test_step", "compute_loss", "compute_metrics"
+    return not model.trace_strength and all(is_ours(getattr(model, name)) for name in steps)

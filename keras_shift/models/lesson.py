@@ -18,10 +18,9 @@ from ..compat.split_batch import rows_of
 from ..disclosure import FEWEST_ROWS
 from ..fisher.layout import covering, measurable
 from ..fisher.measuring import FisherPass
-from ..fisher.penalty import Penalty
 from ..fisher.posterior import Posterior
-from ..fisher.weights import Weights
 from ..rehearsal import REHEARSALS, Moments, Store
+from ..rehearsal.cut import Cut
 from ..rehearsal.moments import UNLIMITED
 from ..rehearsal.pooled_sample import PooledSample
 from ..rehearsal.sample import Sample
@@ -32,26 +31,32 @@ from ..text import listing
 from ..training.checks import BadDataError, DivergenceError
 from ..training.fit_data import EMPTY, ArrayData, FitData, ShardedData
 from ..training.trainer import Trainer
+from .held_memory import HeldMemory
 from .memory import Memory
 
 
 class Summariser:
     """Turns fragments into memories, at the present weights of a compiled `FisherModel`.
 
-    Making it gives `penalty` blocks for any weights that have become trainable.
+    Making it places the cut of `memory`, and adds blocks for newly trainable weights.
 
     Attributes:
         trainer: The model's. A new one outdates this.
         fisher: Measures the blocks.
     """
 
-    def __init__(self, model: keras.Model, trainer: Trainer, penalty: Penalty) -> None:
-        self.model, self.trainer, self._penalty = model, trainer, penalty
+    def __init__(self, model: keras.Model, trainer: Trainer, memory: HeldMemory) -> None:
+        memory.place_cut()
+        self.model, self.trainer, self._penalty = model, trainer, (penalty := memory.penalty)
         self.rehearsal: str | None = model.rehearsal
         self.size: int = model.rehearsal_size
-        self._weights = weights = Weights(model.network)
+        self._weights = weights = memory.covered()
         if not weights.trainable:
             raise ValueError("The network has no trainable weights. Unfreeze a layer.")
+        self.cut = memory.cut
+        # A Fisher of real rows also covers a body that trains.
+        covers_body = not self.on_draws and self.cut.body_trains
+        self._measured = Cut(model.network) if covers_body else self.cut
         held = penalty.read()
         posterior = covering(held, weights, model.structure)
         new = posterior.shapes.keys() - held.shapes.keys()
@@ -70,8 +75,13 @@ class Summariser:
         penalty.write(posterior)
 
     def _pass_for(self, posterior: Posterior) -> FisherPass:
-        example = self.trainer.batch, self.trainer.outputs
-        return FisherPass(self.model, self._weights, posterior, *example, self.model.estimator)
+        head, example = (
+            self._measured.head,
+            (self._measured.spec(self.trainer.batch), self.trainer.outputs),
+        )
+        return FisherPass(
+            self.model, head, self._weights, posterior, *example, self.model.estimator
+        )
 
     @property
     def on_draws(self) -> bool:
@@ -97,10 +107,14 @@ class Summariser:
                 batches if isinstance(fragment, ArrayData) else self.trainer.checked(batches)
             ):
                 sizes.append(rows_of(batch))
-                yield batch
+                yield self._measured.of_batch(batch)
 
         sample, of_rows = self._sample(fragment, seed), None
-        batches = sample.watch(iter(read())) if self.on_draws or self.rehearsal else read()
+        batches = (
+            sample.watch(iter(read()), self.cut.of_batch)
+            if self.on_draws or self.rehearsal
+            else read()
+        )
         with self.trainer.explaining(fragment):
             # A generator cannot be read again, should it turn out to have no moments.
             if not self.on_draws or isinstance(fragment.fit_arguments["x"], Generator):
@@ -153,6 +167,15 @@ class Summariser:
         posterior = replace(posterior, blocks=new.blocks, real_rows=new.real_rows)
         return replace(memory, posterior=posterior, store=store)
 
+    def moments_of(self, batch: Batch) -> Moments | None:
+        """Of a batch of features, unless its rows are too few."""
+        sample = self._sample(ArrayData(*batch), 0)
+        collections.deque(sample.watch(iter([batch])), 0)
+        try:
+            return None if sample.problem else Moments.of(sample, self.cut.head, UNLIMITED)
+        except CannotKeepError:
+            return None
+
     def _sample(self, fragment: FitData, seed: int) -> Sample:
         kinds = [Moments] * self.on_draws + [REHEARSALS.get(self.rehearsal or "", Moments)]
         return (PooledSample if isinstance(fragment, ShardedData) else Sample)(
@@ -166,7 +189,7 @@ class Summariser:
         if self.rehearsal is None or sample.problem:
             return None, self.rehearsal and sample.problem
         try:
-            store = REHEARSALS[self.rehearsal].of(sample, self.model.network, self.size)
+            store = REHEARSALS[self.rehearsal].of(sample, self.cut.head, self.size)
             if earlier is not None:
                 earlier.require_room_for(store, self.size)
         except CannotKeepError as error:
@@ -186,7 +209,7 @@ class Summariser:
         if sample.problem:
             raise CannotKeepError(sample.problem)
         if not isinstance(store, Moments):
-            store = Moments.of(sample, self.model.network, UNLIMITED)
+            store = Moments.of(sample, self.cut.head, UNLIMITED)
         if self.fisher.estimator == "empirical":
             return StandIns.labelled(sample).weighted_like(sample)
         return StandIns.unlabelled(store, self.fisher.terms).weighted_like(sample)

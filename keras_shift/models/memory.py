@@ -22,6 +22,7 @@ class Contents:
         rows, fragments: How many it has learned from.
         structure: That of the Fisher, with `"auto"` resolved.
         rehearsal: `"moments"` or `"rows"` if it has any. None if it has the penalty alone.
+        rehearsal_at: What the moments are of: `"inputs"`, or the output of the layer of this name.
         reveals: What a reader of the file can learn about the data, in plain sentences.
     """
 
@@ -29,6 +30,7 @@ class Contents:
     fragments: int
     structure: str
     rehearsal: str | None
+    rehearsal_at: str
     reveals: list[str]
 
 
@@ -41,12 +43,14 @@ class Memory:
         store: The moments or rows to rehearse, if any.
         marks: A checksum for each fragment, by which `merge` knows what two models share.
         origin: A checksum of the weights from which training began, or 0 if that is not known.
+        place: That of the `Cut` at which the moments are kept.
     """
 
     posterior: Posterior
     store: Store | None = None
     marks: tuple[int, ...] = ()
     origin: int = 0
+    place: int = 0
 
     def followed_by(self, later: Self, decay: float, size: int) -> Self:
         """After one more fragment. This is the whole of consolidation. `size` limits the store."""
@@ -60,17 +64,21 @@ class Memory:
         """Whether it has moments of format 2, whose Fisher was measured on the rows too."""
         return isinstance(self.store, Moments) and not self.store.is_screened
 
-    def contents(self) -> Contents:
+    def contents(self, rehearsal_at: str) -> Contents:
         posterior, kinds = self.posterior, {block.kind for block in self.posterior.blocks}
         reveals = ["The network's weights, from which some training rows can be recognised."]
         if posterior.fragments:
             reveals.append(f"The numbers of rows and fragments, and {self.fisher_reveals()}")
+        if self.store and self.store.weight:
+            where = f" The inputs here are the features that leave {rehearsal_at!r}."
+            reveals.append(self.store.reveals() + where * bool(self.place))
         return Contents(
             rows=round(posterior.all_rows),
             fragments=round(posterior.fragments),
             structure=max(kinds, key=list(STRUCTURES).index, default="diagonal"),
             rehearsal=self.store.kind if self.store and self.store.weight else None,
-            reveals=reveals + ([self.store.reveals()] if self.store and self.store.weight else []),
+            rehearsal_at=rehearsal_at,
+            reveals=reveals,
         )
 
     def fisher_reveals(self) -> str:
@@ -93,6 +101,7 @@ class Memory:
         spare = [-1] * (_MARKS_AT_ONCE - len(self.marks) % _MARKS_AT_ONCE)
         state = {"memory:marks": np.array([*self.marks, *spare]), "origin": np.array(self.origin)}
         state |= under("memory:store", self.store.to_state() if self.store else {})
+        state |= {"memory:place": np.array(self.place)} if self.place else {}
         return state | self.posterior.to_state()
 
     @classmethod
@@ -100,4 +109,5 @@ class Memory:
         marks = tuple(int(mark) for mark in state["memory:marks"] if mark >= 0)
         arrays = section(state, "memory:store")
         store = REHEARSALS[decoded(arrays["kind"])].from_state(arrays) if arrays else None
-        return cls(Posterior.from_state(state), store, marks, int(state["origin"]))
+        numbers = int(state["origin"]), int(state.get("memory:place", 0))
+        return cls(Posterior.from_state(state), store, marks, *numbers)

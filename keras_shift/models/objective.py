@@ -16,6 +16,7 @@ from ..fisher.penalty import Penalty
 from ..fisher.statistics import remembering_calls
 from ..fisher.weights import Weights
 from ..rehearsal import Store
+from ..rehearsal.cut import Cut
 from ..rehearsal.rehearser import Rehearser, draws_per_step
 
 
@@ -26,11 +27,13 @@ class Objective:
         is_current: Whether `start` has been called since the memory last changed.
     """
 
-    def __init__(self, model: keras.Model, penalty: Penalty, damping: float) -> None:
+    def __init__(
+        self, model: keras.Model, penalty: Penalty, damping: float, weights: Weights, cut: Cut
+    ) -> None:
         self._model, self._penalty, self._damping = model, penalty, damping
-        self._weights = Weights(model.network)
+        self._weights = weights
         self._implicit = implicit_step.ImplicitStep(self._weights, damping)
-        self._rehearser = Rehearser(model)
+        self._rehearser = Rehearser(model, cut)
         self._quadratic = tf.function(
             lambda: penalty.quadratic(self._weights, damping)[0], autograph=False
         )
@@ -104,6 +107,8 @@ class Objective:
         scale *= part * self.present_share()
         totals = {
             key: tf.convert_to_tensor(g) + tf.cast(scale * pulls[key], g.dtype)
+            if key in pulls
+            else g
             for key, g in zip(keys, gradients, strict=True)
             if g is not None
         }

@@ -111,6 +111,32 @@ class Component:
         ends = [(end == low) | (end == high) for end in (self.low, self.high)]
         return ends[0] & ends[1] & ((self.groups >= 0) | (self.low == self.high))
 
+    def carried(self, matrix: np.ndarray, offset: np.ndarray) -> Self:
+        """The moments of `x @ matrix + offset`. Only a lower bound of 0 is taken to hold still."""
+        directions = self.loadings.astype(float) * self.deviation
+        alone = np.maximum(np.square(self.deviation) - np.square(directions).sum(0), 0)
+        directions = directions @ matrix
+        exact = np.sqrt(np.square(directions).sum(0) + alone @ np.square(matrix))
+        deviation = disclosure.rounded_spread(exact, self.rows)
+        floor = np.where(self.low == 0, 0, -np.inf)
+        mean = disclosure.rounded_mean(self.mean @ matrix + offset, deviation, self.rows)
+        mean = np.maximum(mean, floor + 0.1 * deviation)
+        bounds = disclosure.bounds(mean, deviation, floor, np.full(len(mean), np.inf))
+        mean, deviation, low, high = np.array([mean, deviation, *bounds], np.float32)
+        loadings, groups = (
+            _divided(directions, exact).astype(np.float16),
+            np.full_like(self.groups, -1),
+        )
+        return replace(
+            self,
+            mean=mean,
+            deviation=deviation,
+            low=low,
+            high=high,
+            loadings=loadings,
+            groups=groups,
+        )
+
     def with_rank(self, rank: int) -> Self:
         return replace(self, loadings=self.loadings[:rank])
 

@@ -25,7 +25,7 @@ _CLUSTERS = 8  # of a fragment, shared among its classes
 _CLUSTER_ROWS_PER_FEATURE, _CLUSTER_ROWS = 5, (20, 200)  # more statistics tell more of each row
 _COMPONENT_BYTES, _FEATURE_BYTES = 32, 20  # and each direction takes 2 bytes for a feature
 
-_LOOKUPS = (
+LOOKUPS = (
     keras.layers.CategoryEncoding,
     keras.layers.Embedding,
     keras.layers.Hashing,
@@ -75,6 +75,20 @@ class Moments(Store):
     def is_screened(self) -> bool:
         """Whether all components follow the rules of `disclosure`."""
         return all(each.is_screened for each in self.components)
+
+    def carried(self, before: np.ndarray, after: np.ndarray) -> Self:
+        """The moments after a body has trained, from some rows' features `before` and `after` that.
+
+        The features' movement is regressed on the old features, with a ridge of one mean variance.
+        """
+        before, after = (z.reshape(len(z), -1).astype(float) for z in (before, after))
+        centre, move = before.mean(0), (after - before).mean(0)
+        old, identity = before - centre, np.eye(len(centre))
+        covariance = old.T @ old / len(old)
+        ridge = (np.trace(covariance) / len(centre) or 1) * identity
+        slope = np.linalg.solve(covariance + ridge, old.T @ (after - before - move) / len(old))
+        moved = (each.carried(identity + slope, move - centre @ slope) for each in self.components)
+        return replace(self, components=tuple(moved))
 
     def classes_lacking(self, classes: Iterable[int]) -> list[int]:
         """Those of a fragment's `classes` that were too rare even for a shared component."""
@@ -229,7 +243,7 @@ def _cast(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 def _refuse_tokens(parts: Iterable[Rows], network: keras.Layer) -> None:
     """The numbers of words or categories have no mean. Images of whole numbers do."""
-    if not any(isinstance(layer, _LOOKUPS) for layer in internals.all_layers(network)):
+    if not any(isinstance(layer, LOOKUPS) for layer in internals.all_layers(network)):
         return
     inputs = Rows.joined(list(parts)).inputs
     leaves = [x for x in inputs if x.ndim < (3 if x.dtype == np.uint8 else 4)]

@@ -1,6 +1,6 @@
 """The `Sample` of a fragment whose rows are shared out between workers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -20,10 +20,12 @@ class PooledSample(Sample):
     every row's rank, and each row carries its number, as a last input, until it is pooled.
     """
 
-    def watch(self, batches: Iterator[Any]) -> Iterator[Any]:
+    def watch(
+        self, batches: Iterator[Any], seen_as: Callable[[Any], Any] = lambda batch: batch
+    ) -> Iterator[Any]:
         seen, strategy = 0, None
         for batch in batches:
-            self._add_own(batch.numbered(seen))
+            self._add_own(seen_as(batch).numbered(seen))
             seen, strategy = seen + batch.sizes.sum(), batch.strategy
             yield batch
         if strategy is not None:

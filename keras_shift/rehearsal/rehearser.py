@@ -12,9 +12,10 @@ from ..aliases import Tree
 from ..compat import replicas
 from ..compat.loss_terms import loss_terms
 from ..compat.row_variable import RowVariable
+from .cut import Cut, are_features
 from .sample import Form
 from .store import Draws, Store
-from .targets import as_losses_read, target_terms, targets
+from .targets import CLASS_SHARE, as_losses_read, target_terms, targets
 
 _MOST_BYTES = 2**27
 _TEACHING_ROWS = 256
@@ -36,12 +37,15 @@ class Teacher:
             reduce_retracing=True,
         )
 
-    def labels(self, draws: Draws, form: Form) -> list[np.ndarray]:
+    def labels(
+        self, draws: Draws, form: Form, class_share: float = CLASS_SHARE
+    ) -> list[np.ndarray]:
         """The true labels' leaves if there are any, or else `targets`."""
         if draws.labels is not None:
             return draws.labels
         classes = draws.classes if form.has_one_label else None
-        return targets(loss_terms(self._model, None, self._predict(draws, form), None), classes)
+        terms = loss_terms(self._model, None, self._predict(draws, form), None)
+        return targets(terms, classes, class_share)
 
     def bytes_per_draw(self, store: Store) -> int:
         """With its labels, which in segmentation are far larger than the input."""
@@ -85,8 +89,8 @@ class Rehearser:
         weight: The number of rows that the draws stand for.
     """
 
-    def __init__(self, model: keras.Model) -> None:
-        self._model, self._teacher = model, Teacher(model)
+    def __init__(self, model: keras.Model, cut: Cut) -> None:
+        self._model, self._cut, self._teacher = model, cut, Teacher(model)
         self._pool: list[RowVariable] = []
         self._layout, self._has_true_labels = "", False
         self.per_step = self.generation = 0
@@ -126,10 +130,13 @@ class Rehearser:
         rows = replicas.part_of((first + tf.range(self.per_step, dtype=tf.int64)) % self._count, x)
         drawn = [variable.gather(rows) for variable in self._pool]
         inputs, labels = drawn[: len(form.inputs)], drawn[len(form.inputs) :]
+        # A call of the whole model would clear the losses that the body has just added.
+        run = self._cut.head if self._cut.place and not are_features(x) else model
+        x = self._cut.features(x, training=True)
         real = keras.tree.flatten(x)
         if form.fits(x) and all(isinstance(leaf, tf.Tensor) for leaf in real):
             both = [_stacked(a, b) for a, b in zip(real, inputs, strict=True)]
-            outputs = model(keras.tree.pack_sequence_as(x, both), training=True)
+            outputs = run(keras.tree.pack_sequence_as(x, both), training=True)
             size = replicas.rows(x)
             y_pred, rehearsed = replicas.cut(outputs, 0, size), replicas.cut(outputs, size, None)
         else:  # sequences of another length

@@ -121,10 +121,12 @@ class Sample:
         self.totals: dict[int, float] = {}
         self.problem: str | None = None
 
-    def watch(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+    def watch(
+        self, batches: Iterator[Batch], seen_as: Callable[[Any], Any] = lambda batch: batch
+    ) -> Iterator[Batch]:
         """Pass `batches` on, so that a stream which can be read only once serves two readers."""
         for batch in batches:
-            self.problem = self.problem or self._add(batch)
+            self.problem = self.problem or self._add(seen_as(batch))
             yield batch
 
     def by_class(self) -> dict[int, Rows]:

@@ -18,7 +18,7 @@ from ..compat import internals
 from ..compat.loss_terms import LossTerm, label_kind, loss_terms
 from .sample import class_term
 
-_CLASS_SHARE = 0.5
+CLASS_SHARE = 0.5
 
 # Losses that are least where the prediction equals the label.
 _DISTANCES = (
@@ -31,12 +31,15 @@ _DISTANCES = (
 )
 
 
-def targets(terms: Sequence[LossTerm], classes: np.ndarray | None) -> list[np.ndarray]:
+def targets(
+    terms: Sequence[LossTerm], classes: np.ndarray | None, class_share: float
+) -> list[np.ndarray]:
     """One array for each loss, shaped like its output.
 
     Args:
         terms: The losses, with the teaching network's predictions as arrays.
         classes: The class that each row was drawn from or −1, if a class is a row's label.
+        class_share: How much of a target is that class.
     """
     found = [_as_labels(term) for term in terms]
     if classes is not None and (position := class_term(terms)) is not None:
@@ -45,7 +48,7 @@ def targets(terms: Sequence[LossTerm], classes: np.ndarray | None) -> list[np.nd
             drawn = classes.reshape(predicted.shape)
         else:
             drawn = classes[:, None] == np.arange(predicted.shape[1])
-        predicted[known] += _CLASS_SHARE * (drawn - predicted)[known]
+        predicted[known] += class_share * (drawn - predicted)[known]
     return found
 
 

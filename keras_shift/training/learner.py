@@ -24,6 +24,7 @@ class Learner:
         accept: Builds the model for this data, and refuses bad rows.
         train: Moves the weights.
         conclude: Ends a fragment: what is to be remembered of it joins the state.
+        seen: How many fragments have been concluded.
         validate: The logs on the validation data.
         state: All that training changes. Its section `weight` is the network, `random` the
             layers' random state, and `memory` what is kept of the earlier fragments.
@@ -36,6 +37,7 @@ class Learner:
     accept: Callable[[FitData], None]
     train: Callable[[FitData, FitSettings], History]
     conclude: Callable[[FitData], None]
+    seen: Callable[[], int]
     validate: Callable[[FitSettings], Logs]
     state: Callable[[], State]
     restore: Callable[[State], None]
@@ -45,10 +47,13 @@ class Learner:
 
 def learn(learner: Learner, fragment: FitData, settings: FitSettings) -> History:
     """Train on one fragment and conclude it. Checkpoints are then written again, to include it."""
+    seen = learner.seen()
     checkpoints = Checkpoint.following(settings.callbacks, learner.state)
     with for_one_fragment(settings.callbacks, settings.is_first):
         callbacks = (*settings.callbacks, *checkpoints)
         history = learner.train(fragment, replace(settings, callbacks=callbacks))
+    if learner.seen() > seen:  # a subclass's `fit` has concluded it already
+        return history
     for checkpoint in checkpoints:
         if checkpoint.best_state is not None:
             last = learner.state()

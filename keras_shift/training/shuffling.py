@@ -48,16 +48,21 @@ class OrderedBatches(keras.callbacks.Callback):
 
 
 def shuffled_alike(
-    strategy: tf.distribute.Strategy, fragment: ArrayData, arguments: dict[str, Any]
+    strategy: tf.distribute.Strategy,
+    fragment: ArrayData,
+    arguments: dict[str, Any],
+    rng: np.random.Generator | None,
 ) -> dict[str, Any]:
-    """The arguments of `fit`, changed so that all workers shuffle `fragment` as the chief does.
+    """The arguments of `fit`, with `fragment` shuffled by `rng`, or as the chief shuffles it.
 
     Each worker takes its part of every batch, so their own orders would repeat and skip rows.
     """
-    if not has_several_workers(strategy):
-        return arguments
-    (seed,) = from_chief(strategy, [np.int64(random.getrandbits(62))])  # as Keras draws seeds
+    if rng is None:
+        if not has_several_workers(strategy):
+            return arguments
+        (seed,) = from_chief(strategy, [np.int64(random.getrandbits(62))])  # as Keras draws seeds
+        rng = np.random.default_rng(int(seed))
     batch_size = arguments.get("batch_size") or 32
-    orders = epoch_orders(fragment.rows, np.random.default_rng(int(seed)))
+    orders = epoch_orders(fragment.rows, rng)
     batches = OrderedBatches(fragment, batch_size, orders)
     return arguments | batches.in_place_of(arguments) | {"batch_size": batch_size}

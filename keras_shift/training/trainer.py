@@ -162,20 +162,21 @@ class Trainer:
         fragment: FitData,
         data: FitData,
         arguments: dict[str, Any],
+        rng: np.random.Generator | None,
         earlier_loss: Callable[[], float] | None,
     ) -> History:
-        """Train for `fit`, as Keras does with these `arguments`."""
+        """Train for `fit`, as Keras does. With an `rng`, the call stands in for `train`."""
         arguments, size = arguments | data.fit_arguments, arguments.get("batch_size") or 32
         if isinstance(arguments["x"], tf.data.Dataset):
             arguments.setdefault("shuffle", False)  # spares a warning about the default
         elif isinstance(data, ArrayData) and arguments.get("shuffle", True):
-            arguments = shuffled_alike(self._model.distribute_strategy, data, arguments)
+            arguments = shuffled_alike(self._model.distribute_strategy, data, arguments, rng)
         train = partial(self._keras_fit, arguments)
         # Outside XLA, dropout would draw other masks than it does in Keras's own `fit`.
         is_random = len(self._network.variables) > len(self._network.weights)
         sized = self._size.during(fragment.fit_arguments["x"], size)
         with self.explaining(fragment), contextlib.nullcontext() if is_random else sized:
-            if earlier_loss is None:  # as in Keras, a first `fit` may end wherever it likes
+            if earlier_loss is None and rng is None:  # as in Keras, a first `fit` may end anywhere
                 return train()
             return self._divergence.run(train, fragment, size, earlier_loss)
 

@@ -369,7 +369,23 @@ def test_fit_fragments_calls_a_subclasss_fit_and_consolidate():
     watched, plain = Watched(mlp(), seed=0), fisher_model(seed=0)
     watched.compile("adam", SPARSE)
     for model in (watched, plain):
-        model.fit_fragments([(X, Y), dataset()], 2, max_examples=40, shuffle=False, verbose=0)
+        model.fit_fragments([(X, Y), dataset()], 2, max_examples=40, verbose=0)
     assert calls == [("fit", 2), ("consolidate", {"max_examples": 40})] * 2
     assert_same_weights(watched, plain)
     np.testing.assert_allclose(*(flat(m.fisher_diagonal()) for m in (watched, plain)), rtol=1e-4)
+
+
+def test_a_subclasss_narrow_fit_that_consolidates_counts_once_and_may_not_diverge():
+    class Whole(ks.FisherModel):
+        def fit(self, x, y, epochs=1, batch_size=32, verbose=0):
+            history = super().fit(x, y, batch_size, epochs, verbose, callbacks=[])
+            self.consolidate(x, y)
+            return history
+
+    model = Whole(keras.Sequential([keras.Input((4,)), layers.Dense(1)]))
+    model.compile(keras.optimizers.SGD(1.5), "mse")
+    with pytest.raises(ValueError, match="diverged"):
+        model.fit_fragments([(X, Y)], 3, verbose=0)
+    model.compile("sgd", "mse")
+    model.fit_fragments([(X, Y)], verbose=0)
+    assert (model.contents().rows, model.contents().fragments) == (len(X), 1)

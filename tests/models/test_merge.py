@@ -7,7 +7,7 @@ from keras import layers
 from keras.optimizers import Adam
 
 import keras_shift as ks
-from keras_shift.models.merging import distilling
+from keras_shift.models import student
 from reference import (
     SPARSE,
     assert_same_weights,
@@ -208,20 +208,21 @@ def test_a_wide_layer_with_few_rows_stays_nearer_the_average():
 
 
 def test_a_second_merge_traces_nothing_unless_the_network_differs(monkeypatch):
-    def merged(seed, rate=0.1):
-        start = fisher_model(
-            mlp(4, hidden=[layers.Dropout(rate, seed=1)], seed=seed), rehearsal="moments"
-        )
+    def merged(seed, rate=0.1, kind=layers.Dropout):
+        start = fisher_model(mlp(4, hidden=[kind(rate, seed=1)], seed=seed), rehearsal="moments")
         sites = [start.copy(), start.copy()]
         for site, classes in zip(sites, ([0, 1], [2, 3]), strict=True):
             site.consolidate(*blobs(40, classes))
         return ks.merge(sites, verbose=0)
 
-    traces, loss = [], distilling.rehearsal_loss
-    monkeypatch.setattr(distilling, "_latest", {})
-    monkeypatch.setattr(distilling, "rehearsal_loss", lambda *a: traces.append(1) or loss(*a))
+    traces, loss = [], student.rehearsal_loss
+    monkeypatch.setattr(student, "_latest", {})
+    monkeypatch.setattr(student, "rehearsal_loss", lambda *a: traces.append(1) or loss(*a))
     first, _, again = merged(0), merged(1), merged(0)
     assert len(traces) == 1
     assert_same_weights(first, again, atol=0)
     merged(0, rate=0.5)
     assert len(traces) == 2
+    own = type("Own", (layers.Dropout,), {"__module__": __name__})
+    assert_same_weights(merged(0, kind=own), merged(0, kind=own))
+    assert len(traces) == 4  # a layer of the user's could have changed in any way

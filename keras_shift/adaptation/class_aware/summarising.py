@@ -67,6 +67,11 @@ def class_statistics(
     check_count("batch_size", batch_size)
     check_count("seed", seed, least=0)
     if x is None and y is None and isinstance(model, FisherModel):
+        if model.held.rest.place:
+            raise ValueError(
+                f"The model kept moments of the features after {model.held.cut.name!r}, which tell "
+                "nothing of the layers before it. Pass the training inputs `x` and labels `y`."
+            )
         x, y = model.draw(_DRAWN_ROWS, seed=seed)
 
     def summarise() -> ClassStatistics:

@@ -116,8 +116,8 @@ def _scores(model: FisherModel, rows: ArrayData) -> dict[str, np.ndarray]:
     if blocks := of_fisher.testable(model.memory().posterior):
         scores["Fisher"] = of_fisher.of_blocks(model.network, blocks, rows.x)
     store = model.kept_for_rehearsal()
-    if store is not None and store.form.fits(rows.x):
-        x = flat(keras.tree.flatten(rows.x))
+    if store is not None and store.form.fits(inputs := model.held.cut.of_batch(rows.arrays)[0]):
+        x = flat(keras.tree.flatten(inputs))
         if isinstance(store, KeptRows):
             scores["kept rows"] = of_stores.of_kept_rows(store, x)
         elif isinstance(store, Moments):

@@ -1,19 +1,24 @@
 """`merge`: one model from several that trained at the same time, each on its own rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import TypeVar
 
+import keras
+
 from ...compat.copying import Copier
-from ...compat.strategies import on_one_device, scope_of
+from ...compat.strategies import scope_of
 from ...compat.workers import from_chief
+from ...fisher.posterior import Posterior
 from ...fisher.weights import Weights
+from ...rehearsal.cut import Cut
 from ..fisher_model import FisherModel
 from ..memory import Memory
+from ..student import distil
 from .agreement import agreed_weights
-from .distilling import distilled
 from .preparing import sites_of
+from .site import Site
 
 Model = TypeVar("Model", bound=FisherModel)
 
@@ -72,12 +77,24 @@ def merge(models: Iterable[Model], base: Model | None = None, verbose: int | str
         store = reduce(lambda a, b: a.joined(b, size), stores)
     if stores and len(parts) > 1:
         held = replace(posterior, anchor=weights)
-        network.set_weights(on_one_device(lambda: distilled(network, parts, held, verbose)))
+        _rehearse(network, parts, held, verbose)
     # Each worker merged on its own, and GPUs need not round alike.
     network.set_weights(from_chief(first.distribute_strategy, network.get_weights()))
 
     posterior = replace(posterior, anchor=Weights(network).read(posterior.anchor))
     marks = tuple(mark for part in parts for mark in part.memory.marks)
-    memory = Memory(posterior, store, marks, sites[0].memory.origin)
+    memory = Memory(posterior, store, marks, sites[0].memory.origin, sites[0].memory.place)
     with scope_of(first):
         return first.around(network, memory, **settings).renewed()
+
+
+def _rehearse(
+    network: keras.Layer, sites: Sequence[Site], posterior: Posterior, verbose: int | str
+) -> None:
+    """Train the merged network's head on what the sites kept, each site's own head labelling it."""
+    like, place = sites[0].model, sites[-1].memory.place
+    cut = Cut(network, place)
+    teachers = [(Cut(s.model.network, place), s.memory.store) for s in sites if s.memory.store]
+    if verbose:
+        print("Rehearsing what they kept", flush=True)
+    distil(like, cut, teachers, posterior, verbose=verbose)

@@ -24,12 +24,19 @@ _MOST_STEPS = 100
 def agreed_weights(
     sites: Sequence[Site], base: Site | None, damping: float, verbose: int | str
 ) -> dict[Key, np.ndarray]:
-    """The merged network's anchored weights and moving statistics."""
+    """The merged network's trained weights and moving statistics."""
     rows = [site.memory.posterior.rows for site in sites]
     like = sites[0].memory.posterior
+    # A body that the sites trained has no Fisher, and is averaged. LoRA counts as its kernel.
+    held = Weights(sites[0].model.network)
+    adapters = held.keys(part for each in held.adapters.values() for part in (each.a, each.b))
+    body = (set(held.trainable) - set(adapters)) | {
+        k for k, each in held.adapters.items() if held.key(each.a) not in like.anchor
+    }
     weights = {
         key: np.average([site.weights[key] for site in sites], 0, rows).astype(array.dtype)
-        for key, array in like.anchor.items()
+        for key, array in sites[0].weights.items()
+        if key in like.anchor or key in body
     }
     is_linear = len({key.split(".")[0] for key in like.shapes}) == 1
     is_rehearsed = any(site.memory.store for site in sites)

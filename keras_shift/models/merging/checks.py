@@ -67,6 +67,11 @@ def require_alike(site: Site, first: Site) -> None:
             "same `structure` and the same trainable layers."
         )
     stores = site.memory.store, first.memory.store
+    if site.memory.place != first.memory.place:
+        raise ValueError(
+            f"{site.name} and {first.name} are cut at different layers. Give every site the same "
+            "`rehearsal_at`, and the same frozen layers."
+        )
     if stores[0] and stores[1] and type(stores[0]) is not type(stores[1]):
         raise ValueError(f"{site.name} and {first.name} have different kinds of `rehearsal`.")
     if stores[0] and stores[1]:
@@ -92,9 +97,9 @@ def require_alike(site: Site, first: Site) -> None:
             "site alike.",
             stacklevel=4,
         )
-    others = Weights(first.model.network).variables
+    others = _frozen(first)
     for key, weight in _frozen(site).items():
-        if not np.allclose(weight.numpy(), others[key].numpy()):
+        if key in others and not np.allclose(weight.numpy(), others[key].numpy()):
             raise ValueError(
                 f"{site.name} and {first.name} differ in the frozen weight {key}, so they did not "
                 "start from the same weights. Send one model to every site."

@@ -52,4 +52,6 @@ def without(site: Site, base: Site) -> Site:
     store = own.store.without(old.store.scaled(left)) if own.store and old.store else own.store
     # A stronger pull would magnify the error of the quadratic, so it counts as the Bayesian one.
     strength = min(site.model.strength, 1) * left / (site.model.decay or 1)
-    return replace(site, memory=Memory(posterior, store, marks, own.origin), strength=strength)
+    return replace(
+        site, memory=replace(own, posterior=posterior, store=store, marks=marks), strength=strength
+    )

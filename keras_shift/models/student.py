@@ -1,0 +1,181 @@
+"""Training a head on draws alone: to finish a merge, and around the training of a body."""
+
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from ..aliases import Logs, Tree
+from ..compat import internals
+from ..compat.copying import Copier, compile_like
+from ..compat.strategies import on_one_device
+from ..compat.workers import from_chief
+from ..fisher.penalty import Penalty
+from ..fisher.posterior import Posterior
+from ..fisher.weights import Weights
+from ..rehearsal import Store
+from ..rehearsal.cut import Cut
+from ..rehearsal.rehearser import Teacher, rehearsal_loss
+from ..rehearsal.store import apportioned
+from ..rehearsal.targets import CLASS_SHARE
+from ..states import checksum
+from ..training.checks import check_weights, is_ours, is_stock
+from ..training.compiled_loop import MAX_BYTES, CompiledLoop
+from ..training.fit_data import ArrayData
+from ..training.identity import digest, network_digest
+from ..training.optimizers import OptimizerControl
+from .distributed_model import DistributedModel
+from .memory import Memory
+from .objective import Objective
+
+_DRAWS, _BATCH_SIZE, _STEPS = 20_000, 64, 1000  # about three epochs
+_RATE = 2e-3  # Adam's first
+_MOST_KEPT_WEIGHTS = 2**20
+_STAGES = 10  # of the progress bar
+
+Teachers = Sequence[tuple[Cut, Store]]
+"""What to draw from, each with the network whose head labels its draws."""
+
+
+def distil(
+    like: keras.Model,
+    cut: Cut,
+    teachers: Teachers,
+    posterior: Posterior | None,
+    class_share: float = CLASS_SHARE,
+    verbose: int | str = 0,
+) -> None:
+    """Train the head of `cut` on draws, as the `FisherModel` `like` would be trained.
+
+    Args:
+        posterior: The penalty, if any, for the whole network's weights.
+        class_share: How much of a draw's label is its class.
+    """
+    head, heads = cut.head, [each.head for each, _ in teachers]
+    if posterior is not None:
+        whole, part = Weights(cut.network), Weights(head)
+        posterior = posterior.renamed({whole.key(w): key for key, w in part.variables.items()})
+
+    def trained() -> list[np.ndarray]:
+        store = teachers[0][1]
+        key = (
+            _all_that_is_traced(like, head, store, posterior) if _can_be_kept(like, head) else None
+        )
+        student = _latest.pop(key, None) or _Student(like, head, store, posterior is not None)
+        rng = np.random.default_rng(like.seed or 0)
+        data = student.labelled_draws(heads, [store for _, store in teachers], class_share, rng)
+        weights = student.train(head, posterior, data, rng, verbose)
+        if key is not None:
+            _latest.clear()
+            _latest[key] = student
+        return weights
+
+    # Each worker trains on its own, and GPUs need not round alike.
+    head.set_weights(from_chief(like.distribute_strategy, on_one_device(trained)))
+
+
+class _Student:
+    """A copy of a head, which descends an `Objective` of its own."""
+
+    def __init__(self, like: keras.Model, head: keras.Layer, store: Store, is_held: bool) -> None:
+        if is_ours(like.call):
+            model = DistributedModel(Copier()(head))
+            compile_like(model, like)
+        else:
+            model = like.around(Copier()(head), Memory(Posterior()))
+        optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(_RATE, _STEPS))
+        is_scaled = model.dtype_policy.name == "mixed_float16"
+        model.optimizer = keras.optimizers.LossScaleOptimizer(optimizer) if is_scaled else optimizer
+        batch = store.form.symbolic()
+        model.build(keras.tree.map_structure(lambda leaf: leaf.shape, batch[0]))
+        internals.build_for(model, batch)
+        self._model, self._form, self._has_true_labels = model, store.form, store.kind == "rows"
+        self._penalty = Penalty(model, lambda: None)
+        self._penalty.strength.assign(float(is_held))
+        weights, cut = Weights(model.network), Cut(model.network)
+        self._objective = Objective(model, self._penalty, like.damping, weights, cut)
+        self._control = OptimizerControl(model)
+        self._teacher, self._loop = Teacher(model), CompiledLoop(model, self._step)
+
+    def _step(self, batch: Tree) -> Logs:
+        (inputs, labels), form = batch, self._form
+        with tf.GradientTape() as tape:
+            y_pred = self._model(form.packed(inputs), training=True)
+            loss = rehearsal_loss(
+                self._model, y_pred, labels, form if self._has_true_labels else None
+            )
+        self._objective.descend(tape, loss)
+        return {"loss": loss}
+
+    def labelled_draws(
+        self,
+        heads: Sequence[keras.Layer],
+        stores: Sequence[Store],
+        class_share: float,
+        rng: np.random.Generator,
+    ) -> ArrayData:
+        """Draws from every store, by its rows. It takes each head's weights to label them."""
+        count = min(_DRAWS, max(MAX_BYTES // self._teacher.bytes_per_draw(stores[0]), _BATCH_SIZE))
+        counts, parts = apportioned(np.array([store.weight for store in stores]), count, rng), []
+        for head, store, rows in zip(heads, stores, counts, strict=True):
+            if rows:
+                draws = store.draw(rows, rng)
+                self._model.network.set_weights(head.get_weights())
+                labels = self._teacher.labels(draws, store.form, class_share)
+                parts.append((tuple(draws.inputs), tuple(labels)))
+        inputs, labels = keras.tree.map_structure(lambda *leaves: np.concatenate(leaves), *parts)
+        return ArrayData(inputs, labels, None)
+
+    def train(
+        self,
+        start: keras.Layer,
+        posterior: Posterior | None,
+        data: ArrayData,
+        rng: np.random.Generator,
+        verbose: int | str,
+    ) -> list[np.ndarray]:
+        """The weights that `start` reaches, with the penalty as a mean over its rows."""
+        for own, given in zip(self._model.network.variables, start.variables, strict=True):
+            own.assign(given.numpy())
+        if posterior is not None:
+            self._penalty.write(posterior)
+            self._penalty.rows.assign(posterior.rows)
+        self._control.restart()
+        progress = keras.utils.Progbar(_STAGES, verbose=int(bool(verbose)), unit_name="stage")
+        run, epochs = self._loop.bind(data, _BATCH_SIZE), _STEPS * _BATCH_SIZE // data.rows + 1
+        order = np.concatenate([rng.permutation(data.rows) for _ in range(epochs)])
+        for rows in np.split(order[: _STEPS * _BATCH_SIZE], _STAGES):
+            loss = run(rows[None])["loss"][0]
+            progress.add(1, [("loss", loss)])
+        check_weights(self._model, {"loss": loss})
+        if posterior is not None:
+            self._penalty.write(posterior.emptied())  # this object may outlive the models
+        return self._model.network.get_weights()
+
+
+# Tracing takes longer than training a small network does, so work like the last reuses its code.
+_latest: dict[int | None, _Student] = {}
+
+
+def _can_be_kept(like: keras.Model, head: keras.Layer) -> bool:
+    """Whether it is small, and runs no code of the user's, which a digest might not tell apart."""
+    losses = keras.tree.flatten(internals.compile_arguments(like)["loss"])
+    code = [like.call, *internals.all_layers(head), *filter(callable, losses)]
+    code += [getattr(x, name, None) for x in code for name in ("activation", "function", "fn")]
+    is_known = all(is_stock(each) or is_ours(each) for each in code if each is not None)
+    return is_known and head.count_params() <= _MOST_KEPT_WEIGHTS
+
+
+def _all_that_is_traced(
+    like: keras.Model, head: keras.Layer, store: Store, posterior: Posterior | None
+) -> int:
+    """A digest. Frozen weights and vocabularies count, since layers may trace them as constants."""
+    weights, layers = Weights(head), internals.all_layers(head)
+    moving = {*weights.trainable, *weights.statistics()}
+    frozen = checksum(w.numpy() for key, w in weights.variables.items() if key not in moving)
+    words = [checksum([x.get_vocabulary()]) for x in layers if hasattr(x, "get_vocabulary")]
+    compiled = internals.compile_arguments(like)
+    model = [compiled["loss"], compiled["loss_weights"], like.jit_compile]
+    held = posterior and [like.damping, str(posterior.layout), list(posterior.anchor)]
+    return digest([network_digest(head), frozen, words, model, held, store.kind, str(store.form)])
