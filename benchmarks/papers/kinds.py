@@ -25,6 +25,7 @@ KINDS = {
     "foldwise": ".fragments.foldwise",
     "ranking": ".fragments.ranking",
     "forgetting": ".forgetting.kind",
+    "backbones": ".backbones.kind",
     "hospitals": ".hospitals",
     "membership": ".membership",
     "verdicts": ".verdicts",

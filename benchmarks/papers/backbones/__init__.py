@@ -1,0 +1,1 @@
+"""Pretrained networks on photographs and text, frozen and fine-tuned."""
