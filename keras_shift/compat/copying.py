@@ -36,6 +36,11 @@ _OF_GRAPHS = _OF_MODELS | frozenset(
     """_inputs _outputs _inputs_struct _outputs_struct _nodes _nodes_by_depth _operations
     _operations_by_depth""".split()  # noqa: SIM905
 )
+# How its trackers' names begin. A layer's own, such as `_self_attention`, may begin as they do.
+_OF_TENSORFLOW = tuple(
+    f"_self_{name}"
+    for name in ("setattr_", "unconditional_", "update_uid", "name_based_", "saveable_", "tracked_")
+)
 
 
 class Copier:
@@ -130,7 +135,7 @@ class Copier:
         new = self._note(old, Layer.__new__(type(old)))
         own = self._initialise(old, new)
         for name, value in list(vars(old).items()):
-            if name not in own and not name.startswith("_self_"):
+            if name not in own and not name.startswith(_OF_TENSORFLOW):
                 setattr(new, name, self(value))
 
         # These lists set the order of the weights, and know which of them a frozen layer can thaw.

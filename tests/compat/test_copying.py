@@ -184,3 +184,10 @@ def test_a_call_at_inference_overrules_training_and_is_plain_python():
     call = copying.call_at_inference(Compiled())
     assert call(X, True) == call(X, training=True) == call(X) == (False, True)
     np.testing.assert_array_equal(copying.call_at_inference(layers.ReLU())(X), X.clip(0))
+
+
+def test_an_attribute_that_is_named_like_tensorflows_own_is_copied():
+    layer = keras.Layer()
+    layer._self_attention = keras.layers.Dense(2)
+    copy = Copier()(layer)
+    assert copy._self_attention.units == 2 and copy._self_attention is not layer._self_attention
