@@ -14,6 +14,8 @@ import keras_shift as ks
 from . import terminal
 from .errors import users_input
 
+_SMALLEST_PHOTOGRAPH = 32  # pixels a side
+
 
 @dataclass(frozen=True)
 class Source:
@@ -50,3 +52,12 @@ class Source:
             if array is not None:
                 digest.update(np.ascontiguousarray(array).data)
         return cls(dataset, digest.hexdigest()[:16], embedded)
+
+
+def suggest_backbone(dataset: "ks.data.Dataset") -> None:
+    """One line for pictures that are large enough to be photographs."""
+    if dataset.is_image and min(dataset.x.shape[1:3]) >= _SMALLEST_PHOTOGRAPH:
+        terminal.note(
+            "For photographs, a pretrained network is usually far more accurate than this small "
+            "one: give --backbone hf://timm/resnet18.a1_in1k."
+        )

@@ -69,6 +69,7 @@ def compare(parser: argparse.ArgumentParser) -> None:
         "--learning-rate", type=options.positive, metavar="RATE", help="Adam's (default: 0.001)"
     )
     options.add_network(group)
+    options.add_backbone(group)
     group.add_argument(
         "--scaling",
         choices=get_args(Scaling),
@@ -112,6 +113,11 @@ def train(parser: argparse.ArgumentParser) -> None:
     model_options.add_new_model(parser)
     group = parser.add_argument_group("training")
     whole = options.at_least(1)
+    group.add_argument(
+        "--fine-tune",
+        action="store_true",
+        help="also train the backbone's last stage, by default for 3 epochs at 0.0001",
+    )
     group.add_argument("--epochs", type=whole, metavar="N", help="(default: by size)")
     group.add_argument("--batch-size", type=whole, metavar="N", help="(default: 32, images 64)")
     group.add_argument(

@@ -44,6 +44,7 @@ def add_new_model(parser: argparse.ArgumentParser) -> None:
         help="a column's values that are rare or absent here (repeatable)",
     )
     options.add_network(group)
+    options.add_backbone(group)
     group.add_argument(
         "--rehearsal",
         choices=("moments", "rows", "none"),

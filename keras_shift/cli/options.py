@@ -34,6 +34,11 @@ _READING: dict[str, dict[str, Any]] = {
         "action": "append",
         "help": "treat a column's values as categories (repeatable)",
     },
+    "text": {
+        "metavar": "COL",
+        "action": "append",
+        "help": "a column of free text, for a --backbone to read (repeatable)",
+    },
     "missing": {
         "metavar": "TEXT",
         "action": "append",
@@ -76,6 +81,22 @@ def add_cutting(parser: argparse.ArgumentParser) -> None:
 def add_network(group: Group) -> None:
     group.add_argument(
         "--network", type=network, metavar="NET", help=f"{HELP} (default: one that suits the data)"
+    )
+
+
+def add_backbone(group: Group) -> None:
+    group.add_argument(
+        "--backbone",
+        metavar="NAME",
+        help="a pretrained network for pictures or text: FILE.keras, a name in keras.applications, "
+        "or a KerasHub preset such as hf://timm/resnet18.a1_in1k",
+    )
+    group.add_argument(
+        "--pixels",
+        choices=("unit", "bytes", "signed", "torch", "caffe", "standard"),
+        metavar="RANGE",
+        help="what the network or backbone takes: unit (0 to 1), bytes (0 to 255), signed (-1 to "
+        "1), torch, caffe or standard (default: what its layers or its family tell)",
     )
 
 

@@ -26,6 +26,7 @@ def load(
     task: str | None = None,
     drop: str | Iterable[str] | None = None,
     nominal: str | Iterable[str] | None = None,
+    text: str | Iterable[str] | None = None,
     missing: str | float | Iterable[str | float] | None = None,
     keep_case: bool = False,
     delimiter: str | None = None,
@@ -57,6 +58,7 @@ def load(
         task: `"classification"` or `"regression"`. By default, the target's values decide.
         drop: Columns to leave out.
         nominal: Columns to one-hot code though they look like numbers, dates or identifiers.
+        text: Columns of free text, for a model with a backbone. See `Column.is_text`.
         missing: Values that mean "no value", beside an empty cell, `?`, `NA` and the like.
         keep_case: Whether labels that differ only in letter case are different labels.
         delimiter: The character between fields, or `"tab"` or `"space"`.
@@ -83,6 +85,7 @@ def load(
         task=task,
         drop=drop,
         nominal=nominal,
+        text=text,
         missing=missing,
         keep_case=keep_case,
         delimiter=delimiter,
@@ -96,10 +99,10 @@ def load(
     )
     found = None if is_frame(source) else locate(source)
     if isinstance(found, str):
-        if target is not None or by is not None:
+        if target is not None or by is not None or text:
             raise DataError(
                 f"{found} holds images, so it has no columns for "
-                f"{option('target')} or {option('by')}."
+                f"{option('text') if text else option('target')} or {option('by')}."
             )
     elif found is not None and found.is_dir() and coding is None:
         options = replace(options, task=task or "classification")  # folders named 10, 20, 30 too

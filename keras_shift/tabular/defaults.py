@@ -14,6 +14,7 @@ from keras import KerasTensor, layers
 from ..data import Coding
 
 _NAME = "default_network"
+ON_BACKBONE = "head_on_backbone"  # the name of such a network
 _SECRET_SHARE = 0.5  # of the starting weights' deviation
 _SMALL_TABLE = 2_000  # rows
 _ROWS_SEEN = 100_000  # over all epochs
@@ -43,10 +44,13 @@ def network(
     else:
         widths = (32,) if rows < _SMALL_TABLE else (100, 100)
         x = _dense_layers(inputs, widths if hidden is None else hidden, initializer)
-    # A regression starts at the target's mean, so that a narrow target is not lost in noise.
-    start = initializer() if coding.class_names else "zeros"
-    head = layers.Dense(outputs(coding), kernel_initializer=start, dtype="float32")
-    return keras.Model(inputs, head(x), name=_NAME)
+    return keras.Model(inputs, head(coding, initializer())(x), name=_NAME)
+
+
+def head(coding: Coding, initializer: keras.Initializer) -> layers.Dense:
+    """The last layer. A regression starts at the mean, so a narrow target is not lost in noise."""
+    start = initializer if coding.class_names else "zeros"
+    return layers.Dense(outputs(coding), kernel_initializer=start, dtype="float32")
 
 
 def start_in_secret(network: keras.Model, x: np.ndarray, y: np.ndarray) -> None:
@@ -54,9 +58,10 @@ def start_in_secret(network: keras.Model, x: np.ndarray, y: np.ndarray) -> None:
 
     Whoever knows where training began can repeat it on sets of candidates, and see which leads to
     the saved weights. The sites' starts stay alike enough to merge. Another network is left alone,
-    since it may be pretrained.
+    since it may be pretrained, and so is the backbone under a head.
     """
-    if network.name != _NAME or network.layers[-1].bias.numpy().any():  # or it has trained
+    is_ours = network.name in (_NAME, ON_BACKBONE)
+    if not is_ours or network.layers[-1].bias.numpy().any():  # or it has trained
         return
     secret = hashlib.blake2b(x.tobytes() + y.tobytes()).digest()
     rng = np.random.default_rng(list(secret))
@@ -106,7 +111,7 @@ def faster_for(optimizer: keras.Optimizer, coding: Coding, y: np.ndarray) -> Ite
 
 def prediction_batch(coding: Coding) -> int:
     """The rows to predict at once."""
-    return min(max(2**19 // math.prod(coding.shape), 32), 8192)
+    return 32 if coding.texts else min(max(2**19 // math.prod(coding.shape), 32), 8192)
 
 
 def _dense_layers(x: KerasTensor, widths: Sequence[int], initializer: _Seeded) -> KerasTensor:

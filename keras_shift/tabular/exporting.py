@@ -9,8 +9,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from ..compat import internals
 from ..data import Coding, Column
 from ..data.tables.cells.cleaning import numbers_among
+from ..data.tables.coding import BYTE_VALUES, TEXT_BYTES
 from ..data.tables.scaler import KNEE
 
 
@@ -31,7 +33,7 @@ def export(network: keras.Model, coding: Coding, from_logits: bool, path: Path) 
     if is_taken and not (path / "saved_model.pb").is_file():
         raise FileExistsError(f"{path} exists and is no SavedModel. Name a new folder.")
     names = input_names(coding)
-    kinds = [tf.float32 if c.categories is None else tf.string for c in coding.columns]
+    kinds = [tf.float32 if c.kind == "numeric" else tf.string for c in coding.columns]
     shape = (None,) if coding.columns else (None, *coding.shape)
     specs = {
         name: tf.TensorSpec(shape, kind, name)
@@ -48,6 +50,7 @@ def export(network: keras.Model, coding: Coding, from_logits: bool, path: Path) 
 
     module = tf.Module()
     module.weights = [variable.value for variable in network.variables]
+    module.vocabularies = _vocabularies(network)
     module.serve = tf.function(serve, input_signature=[specs], autograph=False)
     with tempfile.TemporaryDirectory(prefix=".", dir=path.absolute().parent) as scratch:
         draft, old = Path(scratch, "new"), Path(scratch, "old")
@@ -60,7 +63,18 @@ def export(network: keras.Model, coding: Coding, from_logits: bool, path: Path) 
                 entry.rename(path / entry.name)
 
 
+def _vocabularies(network: keras.Model) -> list[Any]:
+    """A tokenizer's lookup tables, which are no variables."""
+    held = (each for layer in internals.all_layers(network) for each in vars(layer).values())
+    return [
+        each for each in held if isinstance(each, tf.saved_model.experimental.TrackableResource)
+    ]
+
+
 def _features(values: tf.Tensor, column: Column, coding: Coding) -> tf.Tensor:
+    if column.is_text:
+        codes = tf.io.decode_raw(tf.strings.strip(values), tf.uint8, fixed_length=TEXT_BYTES)
+        return tf.cast(tf.reshape(codes, (-1, TEXT_BYTES)), tf.float32) / BYTE_VALUES
     if column.categories is None:
         markers = tf.constant(numbers_among(coding.missing), tf.float32)
         is_missing = tf.reduce_any(values[:, None] == markers, axis=1)

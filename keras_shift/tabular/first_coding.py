@@ -81,6 +81,7 @@ def _doubts(dataset: Dataset) -> list[str]:
         column.name
         for column, start in zip(coding.columns, coding.starts, strict=True)
         if column.name not in coding.unknown
+        and not column.is_text
         and (
             _is_flat(dataset.x[:, start])
             if column.categories is None

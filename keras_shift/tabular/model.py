@@ -22,8 +22,12 @@ from ..text import listing, quote
 from ..wording import option
 from . import checks, defaults, exporting, screening, storage
 from .aligning import joint_classes, joint_history, output_positions
+from .backbones import finding, tuning
+from .backbones.network import FEATURES, around, check_suits
 from .first_coding import first_coding
 from .history import Lesson, lessons_of
+from .pixels import check as check_pixels
+from .pixels import fed
 
 
 @keras.saving.register_keras_serializable(package="keras_shift")
@@ -41,6 +45,8 @@ class TabularModel(FisherModel):
         coding: How files are read and scaled.
         lessons: The name and the number of rows of each fragment that it has learned.
         from_logits: False if the network gives probabilities.
+        backbone: The name of the pretrained network that `start` built `network` around.
+        is_fine_tuned: Whether that backbone's last stage is trainable.
         **settings: Arguments of `FisherModel`, such as `rehearsal`.
 
     Example:
@@ -57,9 +63,14 @@ class TabularModel(FisherModel):
         coding: Coding | dict[str, Any],
         lessons: Iterable[Mapping[str, Any]] = (),
         from_logits: bool = True,
+        backbone: str | None = None,
+        is_fine_tuned: bool = False,
         **settings: Any,
     ) -> None:
+        if backbone is not None:  # a file does not say which of a preset's layers are frozen
+            tuning.set_trainable(network, is_fine_tuned)
         super().__init__(network, **settings)
+        self.backbone, self.is_fine_tuned = backbone, is_fine_tuned
         self.coding = coding if isinstance(coding, Coding) else Coding.from_config(coding)
         self.lessons = tuple(Lesson(**lesson) for lesson in lessons)
         if isinstance(coding, dict) and "is_screened" not in coding and not self.lessons:
@@ -77,6 +88,9 @@ class TabularModel(FisherModel):
         data: Source | Dataset,
         network: keras.Model | Callable[[Coding], keras.Model] | None = None,
         *,
+        backbone: finding.Named | None = None,
+        text: str | Sequence[str] | None = None,
+        pixels: str | None = None,
         classes: Sequence[str] = (),
         categories: Mapping[str, Sequence[str]] | None = None,
         rehearsal: str | None = "moments",
@@ -88,6 +102,12 @@ class TabularModel(FisherModel):
         Args:
             data: A dataset, or what `ks.data.load` takes.
             network: A Keras model, or a function from the coding to one. By default, a small one.
+            backbone: A pretrained network for the pictures or the text, which gets a linear head: a
+                Keras model, a `.keras` file, a name in `keras.applications` or a KerasHub preset.
+            text: The column of free text, or several, for the backbone to read.
+            pixels: The range that `network` or `backbone` takes, if it does not tell: `"unit"` (0
+                to 1), `"bytes"` (0 to 255), `"signed"` (−1 to 1), `"torch"` or `"caffe"` (as in
+                `keras.applications`), or `"standard"` (by this data's mean and spread).
             classes: Classes that other sites have. They come first, in this order.
             categories: For each nominal column, values that other sites have. A value that fewer
                 than 10 of these rows have is left out, unless it is named here.
@@ -98,15 +118,26 @@ class TabularModel(FisherModel):
         """
         if classes:
             reading.setdefault("task", "classification")
-        dataset = data if isinstance(data, Dataset) else load(data, **reading)
+        if backbone is not None and network is not None:
+            raise ValueError(f"Give {option('backbone')} or {option('network')}, and not both.")
+        dataset = data if isinstance(data, Dataset) else load(data, text=text, **reading)
         coding = first_coding(dataset, classes, categories or {}, _is_made_for(network, dataset))
-        if network is None:
-            network = defaults.network(coding, len(dataset.x), seed)
-        elif not isinstance(network, keras.Model):
-            network = network(coding)
+        check_suits(coding, backbone is not None)
+        check_pixels(pixels, coding)
+        _check_rehearsal(rehearsal, coding)
+        settings: dict[str, Any] = {"rehearsal": rehearsal, "seed": seed}
+        if backbone is not None:
+            found = finding.find(backbone, coding)
+            network, coding = around(found, coding, dataset, pixels, seed)
+            settings |= {"backbone": found.name, "rehearsal_at": _cut_for(rehearsal)}
+        else:
+            if network is None:
+                network = defaults.network(coding, len(dataset.x), seed)
+            elif not isinstance(network, keras.Model):
+                network = network(coding)
+            network, coding = fed(network, coding, dataset, pixels)
         from_logits = checks.gives_logits(network, coding)
-        model = cls(network, coding=coding, from_logits=from_logits, rehearsal=rehearsal, seed=seed)
-        return model._ready()
+        return cls(network, coding=coding, from_logits=from_logits, **settings)._ready()
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -119,6 +150,7 @@ class TabularModel(FisherModel):
         epochs: int | None = None,
         batch_size: int | None = None,
         *,
+        fine_tune: bool = False,
         learning_rate: float | None = None,
         verbose: int | str = 0,
         **reading: Any,
@@ -131,13 +163,21 @@ class TabularModel(FisherModel):
             data: What `ks.data.load` takes, or a dataset that was read with this model's coding.
             epochs: Passes over each fragment. The default depends on its size.
             batch_size: 32 for tables and 64 for pictures, by default.
+            fine_tune: Also train the backbone's last stage, by default for 3 epochs at 0.0001.
             learning_rate: Replaces the optimizer's.
             verbose: As in `fit_fragments`.
             **reading: Arguments of `ks.data.load`.
         """
+        if fine_tune and self.backbone is None:
+            raise ValueError(
+                f"{option('fine_tune', True)} is for a model that was started with a "
+                f"{option('backbone')}, and this one has none. Leave it out."
+            )
         start = self.renewed()
         dataset = start.labelled(data, **reading)
-        model = start._with_classes(dataset.class_names)
+        model = start._with_classes(dataset.class_names)._tuned(fine_tune)
+        if fine_tune and epochs is None:
+            epochs = tuning.EPOCHS
         if learning_rate is not None:
             model.optimizer.learning_rate = learning_rate
         coding = model.coding
@@ -190,8 +230,11 @@ class TabularModel(FisherModel):
                 f"The model keeps {self.rehearsal or 'nothing'} of the data that it has learned, "
                 f"and that cannot change. Leave {option('rehearsal')} out, or start a new model."
             )
+        _check_rehearsal(rehearsal, self.coding)
         settings = self.settings()
         settings.update(rehearsal=rehearsal, rehearsal_size=None)
+        if self.backbone is not None:
+            settings.update(rehearsal_at=_cut_for(rehearsal))
         return type(self)(self.network, **settings)._ready()
 
     # Predicting
@@ -219,6 +262,13 @@ class TabularModel(FisherModel):
         """The probabilities, or the target's values, for a dataset's unscaled `x`."""
         size = defaults.prediction_batch(self.coding)
         return self.decode(super().predict(self.coding.scale(x), size, verbose=0))
+
+    def features(self, x: np.ndarray) -> np.ndarray:
+        """What the head takes for a dataset's unscaled `x`: the backbone's output, and columns."""
+        if self.backbone is None:
+            raise ValueError(f"This model was started without a {option('backbone')}.")
+        body = keras.Model(self.network.input, self.network.get_layer(FEATURES).output)
+        return body.predict(self.coding.scale(x), defaults.prediction_batch(self.coding), verbose=0)
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         """The network's outputs as probabilities, or as the target's values."""
@@ -279,6 +329,8 @@ class TabularModel(FisherModel):
             "coding": self.coding.get_config(),
             "lessons": [asdict(lesson) for lesson in self.lessons],
             "from_logits": self.from_logits,
+            "backbone": self.backbone,
+            "is_fine_tuned": self.is_fine_tuned,
         }
 
     def aligned_for_merge(
@@ -294,7 +346,10 @@ class TabularModel(FisherModel):
         histories = {name: model.lessons for name, model in sites.items()}
         lessons = joint_history(histories, () if base is None else base.lessons)
         width = max(len(classes), *(model.outputs_count for model in everyone.values()))
-        aligned = [model._with_classes(classes, width) for model in everyone.values()]
+        is_tuned = any(model.is_fine_tuned for model in everyone.values())
+        aligned = [
+            each._with_classes(classes, width)._tuned(is_tuned) for each in everyone.values()
+        ]
         coding = replace(codings[0], class_names=classes)
         settings = {"coding": coding, "lessons": list(map(asdict, lessons))}
         return aligned[-len(models) :], None if base is None else aligned[0], settings
@@ -307,6 +362,17 @@ class TabularModel(FisherModel):
     def _ready(self) -> Self:
         self.build((None, *self.coding.shape))
         self.compile(**defaults.compiling(self.coding, self.from_logits))
+        return self
+
+    def _tuned(self, is_tuned: bool) -> Self:
+        """Thaws or freezes the backbone's last stage, in place, with the rate that suits it."""
+        if is_tuned != self.is_fine_tuned:
+            tuning.set_trainable(self.network, is_tuned)
+            self.is_fine_tuned = is_tuned
+            with self.distribute_strategy.scope():
+                self.compile(**defaults.compiling(self.coding, self.from_logits))
+                if is_tuned:
+                    self.optimizer.learning_rate = tuning.LEARNING_RATE
         return self
 
     def _with_classes(self, names: Sequence[str], width: int = 0) -> Self:
@@ -358,6 +424,19 @@ class TabularModel(FisherModel):
             raise ValueError(f"The model lacks the classes {listing(new)}. `trained_on` adds them.")
         assert dataset.y is not None
         return self.coding.scale(dataset.x), self.coding.scale_target(dataset.y)
+
+
+def _check_rehearsal(rehearsal: str | None, coding: Coding) -> None:
+    if rehearsal != "moments" and coding.texts:
+        raise ValueError(
+            "A model of text keeps the moments of its backbone's features, so that no row's text "
+            f"reaches its file. Leave {option('rehearsal')} out."
+        )
+
+
+def _cut_for(rehearsal: str | None) -> str:
+    """The layer is named, so that no guess can put the moments on the bytes of a text."""
+    return FEATURES if rehearsal == "moments" else "auto"
 
 
 def _is_made_for(network: object, dataset: Dataset) -> bool:

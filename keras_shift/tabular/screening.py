@@ -33,10 +33,14 @@ def screened(
     if not coding.columns:
         return _fitted(coding, dataset.x, dataset.y, ()), []
     parts = np.split(dataset.x, coding.starts[1:], axis=1)
-    numbers = [x[:, 0] for c, x in zip(coding.columns, parts, strict=True) if c.categories is None]
+    numbers = [x[:, 0] for c, x in zip(coding.columns, parts, strict=True) if c.kind == "numeric"]
     different = disclosure.different_rows(dataset.x)[0]
     columns, kept, identifiers, notes = [], [], [], []
     for column, x in zip(coding.columns, parts, strict=True):
+        if column.is_text:
+            columns.append(column)
+            kept.append(x)
+            continue
         named = [
             v for k, values in declared.items() if fold(k) == fold(column.name) for v in values
         ]
@@ -77,6 +81,8 @@ def reveals(coding: Coding) -> str:
         "The coding gives the names of the columns, categories and classes, and the mean and "
         "spread of each column where the model was started."
     )
+    if coding.texts:
+        sentence = sentence.replace("each column", "each column, but for text,")
     if coding.is_screened:
         return (
             f"{sentence} Those are rounded, and leave out what fewer than {FEWEST_ROWS} rows had."
@@ -175,6 +181,8 @@ def _fitted(
 
     scaler, flat = coding.scaler, x.reshape(-1, x.shape[-1])
     varies = np.fmin.reduce(flat) < np.fmax.reduce(flat)
+    if coding.texts:
+        varies &= [not column.is_text for column in columns for _ in column.feature_names]
     counts = np.maximum((~np.isnan(x)).sum(0), 1) if columns else rows
     scale = disclosure.rounded_spread(scaler.scale_ * varies, counts)
     scaler.mean_ = disclosure.rounded_mean(scaler.mean_, scale, counts)

@@ -1,9 +1,11 @@
 """Opening a model's file that someone else made."""
 
+import importlib
 import json
 import zipfile
 import zlib
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import keras
@@ -31,7 +33,7 @@ def load(path: Path, model_class: type) -> Any:
         probe = np.zeros((1, *model.coding.shape), np.float32)
         shape = np.shape(model.network(probe))
     except Exception as error:  # Keras passes on whatever its layers and h5py raise
-        raise DataError(f"{path} cannot be opened: {_cause(error)}") from error
+        raise DataError(f"{path} cannot be opened: {cause(error)}") from error
     classes = len(model.coding.class_names)
     if len(shape) != 2 or shape[1] < classes or (not classes and shape[1] != 1):
         raise DataError(f"{path} is damaged: its network does not fit its coding. {_COPY_AGAIN}")
@@ -53,7 +55,8 @@ def _saved_class(path: Path) -> str:
             limits.check(str(path), size, _LARGEST_CONFIG, "bytes of configuration")
             if archive.testzip() is not None:
                 raise DataError(f"{path} is damaged: a checksum is wrong. {_COPY_AGAIN}")
-            name = json.loads(archive.read("config.json"))["registered_name"]
+            config = archive.read("config.json")
+            name = json.loads(config)["registered_name"]
     except DataError:
         raise
     except (
@@ -71,10 +74,22 @@ def _saved_class(path: Path) -> str:
         ) from None
     if path.suffix != ".keras":
         raise DataError(f"Keras opens only files whose name ends in .keras. Rename {path}.")
+    if b'"module": "keras_hub.' in config:
+        keras_hub(f"The backbone in {path}")
     return str(name)
 
 
-def _cause(error: BaseException) -> str:
+def keras_hub(needed_by: str) -> ModuleType:
+    """The optional package, or an error that says what to install."""
+    try:
+        return importlib.import_module("keras_hub")
+    except ImportError as error:
+        raise DataError(
+            f'{needed_by} needs KerasHub: pip install "keras-shift[hub]" ({cause(error)})'
+        ) from error
+
+
+def cause(error: BaseException) -> str:
     """The innermost reason. Keras wraps it in a message that repeats the whole configuration."""
     while (inner := error.__cause__ or error.__context__) is not None:
         error = inner

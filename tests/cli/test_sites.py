@@ -51,7 +51,9 @@ def story(page="docs/sites.md"):
 
 
 def test_the_readmes_commands_are_part_of_the_story():
-    assert [words in story() for words in story("README.md")] == [True] * 3
+    shown = story("README.md")
+    assert [words in story() for words in shown[:3]] == [True] * 3
+    assert shown[3:] == story("docs/backbones.md")
 
 
 @pytest.fixture(scope="module")

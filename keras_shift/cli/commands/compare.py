@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from .. import options, terminal
-from ..compare import references, runs, shift
+from ..compare import backbone, references, runs, shift
 from ..compare.methods import DEFAULT_METHODS
 from ..compare.outcomes import Comparison
 from ..compare.settings import MOST_FRAGMENTS, Settings
 from ..compare.summary import summary
-from ..datasets import Source
+from ..datasets import Source, suggest_backbone
 from ..errors import users_input
 from ..execution import Job
 from ..flags import DEMO, FOR_PROCESSES, MOST_PROCESSES, SEEDS
@@ -27,20 +27,26 @@ _FORMAT = ("delimiter", "decimal", "encoding", "header", "sheet")  # a coding ho
 
 
 def run(arguments: argparse.Namespace) -> int:
+    backbone.check(arguments)
     names = arguments.data or [DEMO]
     sources = [options.load(name, arguments) for name in names]
 
     hardware = Hardware.find(arguments.strategy)
     keys = ("network", "epochs", "batch_size", "learning_rate", "scaling", "metric")
-    chosen = {key: getattr(arguments, key) for key in keys}
     jobs: list[Job] = []
     can_share = hardware.is_one_cpu
     for name, source in zip(names, sources, strict=True):
+        chosen = {key: getattr(arguments, key) for key in keys}
+        if arguments.backbone:
+            source, fixed = backbone.features_of(source, arguments)
+            chosen |= fixed
+        elif not arguments.network:
+            suggest_backbone(source.dataset)
         with users_input():
             settings = options.settings(
                 source, arguments, precision=arguments.mixed_precision, **chosen
             )
-        if not arguments.scaling:
+        if not chosen["scaling"]:
             settings = runs.with_scaling(source, settings)
         methods, seeds = _methods_and_seeds(arguments, settings.fragments)
         trained = runs.jobs("fragments", source, [settings], runs.as_defined(methods), seeds)
@@ -81,6 +87,8 @@ def _origin(name: str, arguments: argparse.Namespace, settings: Settings) -> dic
     reading = options.reading(arguments)
     form = {key: value for key, value in reading.items() if key in _FORMAT}
     network = {"network": settings.network, "mixed_precision": arguments.mixed_precision}
+    if arguments.backbone:
+        network |= {"network": None, "backbone": arguments.backbone, "pixels": arguments.pixels}
     return {
         "data": name,
         "by": reading.pop("by", None),

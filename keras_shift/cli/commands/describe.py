@@ -13,6 +13,8 @@ from ..report.blocks import Block, Paragraph, Section
 from ..report.plotting import png
 from ..text import counted
 
+_NOT_IN_TEXT = "Shift is not measured in text. Leave --text out, for the other columns."
+
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.data.lower().endswith(".keras"):
@@ -22,7 +24,11 @@ def run(arguments: argparse.Namespace) -> int:
     summary = source.dataset.summary()
     sections = [Section(summary["name"], list(_blocks(summary)))]
     asked_to_cut = arguments.split or arguments.fragments or arguments.heat_map
-    if asked_to_cut or 2 <= len(summary["groups"]) <= shift.MOST_FRAGMENTS:
+    if arguments.text and asked_to_cut:
+        raise InputError(_NOT_IN_TEXT)
+    if arguments.text and summary["groups"]:
+        terminal.note(_NOT_IN_TEXT)
+    elif asked_to_cut or 2 <= len(summary["groups"]) <= shift.MOST_FRAGMENTS:
         with users_input(summary["name"]):
             summary["shift"] = shift.measure(source, options.settings(source, arguments))
         sections.append(Section("Shift between the fragments", shift.blocks(summary["shift"])))
@@ -60,9 +66,11 @@ def _blocks(summary: dict[str, Any]) -> Iterator[Block]:
     if len(summary["shape"]) > 1:
         features = f"each {' × '.join(map(str, summary['shape']))}"
     else:
+        texts = summary["features"] - summary["numeric"] - summary["nominal"]
         features = (
             f"{counted(summary['features'], 'feature')} "
-            f"({summary['numeric']:,} numeric, {summary['nominal']:,} nominal)"
+            f"({summary['numeric']:,} numeric, {summary['nominal']:,} nominal"
+            f"{f', {texts} of text' if texts else ''})"
         )
     yield Paragraph(f"{rows}, {features}, {counted(summary['missing'], 'missing cell')}.")
     if summary["task"] == "unsupervised":

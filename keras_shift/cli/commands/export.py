@@ -18,7 +18,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError(f"Cannot write {arguments.out}: {error.strerror or error}") from error
     coding = model.coding
     rows = [
-        [name, "float32" if column.categories is None else "string", column.name]
+        [name, "float32" if column.kind == "numeric" else "string", column.name]
         for name, column in zip(ks.tabular.input_names(coding), coding.columns, strict=False)
     ]
     inputs = (

@@ -25,6 +25,11 @@ def run(arguments: argparse.Namespace) -> int:
             "--network, --classes and --categories are for a new model, so they cannot go with "
             "--from."
         )
+    if arguments.start and (arguments.backbone or arguments.text or arguments.pixels):
+        raise InputError(
+            f"{arguments.start} has its own backbone and columns, so leave --backbone, --text and "
+            "--pixels out with --from."
+        )
     if arguments.start is None and arguments.out.exists():
         terminal.warn(
             f"a new model will replace {arguments.out}. To go on from what that has learned, stop "
@@ -40,7 +45,9 @@ def run(arguments: argparse.Namespace) -> int:
         metrics = scores.metrics_for(model)
         who = "A trial run on the other rows" if rows.is_trial else "The model"
         blocks.append(Paragraph(f"{who} scores this on held-out rows of {dataset.name}:"))
-        blocks.append(scores.table(scores.measure(model, rows.test, metrics), metrics))
+        measured = scores.measure(model, rows.test, metrics)
+        blocks.append(scores.table(measured, metrics))
+        blocks += scores.against_guessing(measured, rows.test)
         if len(rows.training.x) < len(dataset.x) and not rows.is_trial:
             blocks.append(Paragraph("It has not learned those rows. With --holdout 0, it would."))
         blocks.append(_audited(model, rows))
@@ -102,6 +109,7 @@ def _trained(
             dataset,
             arguments.epochs,
             arguments.batch_size,
+            fine_tune=arguments.fine_tune,
             learning_rate=arguments.learning_rate,
             verbose=verbose,
         )

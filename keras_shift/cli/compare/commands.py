@@ -26,7 +26,7 @@ def instructions(comparison: Comparison, name: str, model: str) -> Iterator[Para
     if method.flags is None:
         yield Paragraph(f"keras-shift train does not offer {name}: it takes the Python library.")
         return
-    if settings.get("scaling") == "none":
+    if settings.get("scaling") == "none" and "--backbone" not in origin["network"]:
         yield Paragraph(f"keras-shift train scales every input, so train {name} in Python.")
         return
 

@@ -36,6 +36,14 @@ def build(network: str, shape: Shape, outputs: int, normalization: Any = None) -
     return getattr(ks.networks, network)(shape, outputs, **options)
 
 
+def as_made(network: str, shape: Shape, outputs: int) -> keras.Model:
+    """As `build`, but a user's network may take pictures of another size, or in other colours."""
+    if not is_users(network) or len(shape) != 3:
+        return build(network, shape, outputs)
+    model = _users(network, shape, outputs)
+    return _fitted(model, network, ks.tabular.picture_shape(model, shape), outputs)
+
+
 def made_for(network: str, shape: Shape) -> keras.Model | None:
     """The user's network, if it takes these inputs and cannot be made for any others."""
     if not is_users(network):

@@ -15,6 +15,11 @@ def reference_of(model: ks.TabularModel) -> ks.ClassStatistics:
             "--adapt is for classes. With a quantity, nothing tells a shift in the inputs from a "
             "real change in the target."
         )
+    if model.backbone is not None:
+        raise ValueError(
+            "--adapt needs to know what each class looked like inside the network, and a model "
+            "with a backbone keeps only its features. Leave it out."
+        )
     if not ks.diagnostics.has_batch_statistics(model):
         raise ValueError(
             "--adapt corrects normalization layers, and this network has none. Leave it out, or "

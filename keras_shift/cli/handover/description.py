@@ -26,6 +26,7 @@ def summary(model: TabularModel) -> dict[str, Any]:
             {"name": each.name, "kind": each.kind, "categories": list(each.categories or ())}
             for each in coding.columns
         ],
+        "backbone": model.backbone,
         "parameters": model.network.count_params(),
         "learned_from": [{"name": each.name, "rows": each.rows} for each in model.lessons],
     }
@@ -36,7 +37,8 @@ def purpose(summary: dict[str, Any]) -> str:
     inputs = counted(len(summary["columns"]), "column")
     if not summary["columns"]:
         inputs = f"inputs of {' × '.join(map(str, summary['shape']))}"
-    return f"It predicts {summary['target']} {classes}, from {inputs}."
+    through = f", through the backbone {summary['backbone']}" if summary["backbone"] else ""
+    return f"It predicts {summary['target']} {classes}, from {inputs}{through}."
 
 
 def history(summary: dict[str, Any]) -> str:

@@ -12,7 +12,8 @@ from keras_shift.data import Dataset
 
 from .. import terminal
 from ..compare import networks
-from ..compare.network_names import hidden_widths
+from ..compare.network_names import hidden_widths, is_users
+from ..datasets import suggest_backbone
 from ..errors import InputError, users_input
 from ..hardware import Hardware, precision
 from ..text import counted
@@ -73,24 +74,34 @@ def started(dataset: Dataset, hardware: Hardware, arguments: argparse.Namespace)
     require_enough_rows(dataset, by_group=False)
     name, seed = arguments.network, arguments.seed or 0
 
+    if name is None and arguments.backbone is None:
+        suggest_backbone(dataset)
+
     def network(coding: ks.data.Coding) -> keras.Model:
-        hidden = None if name is None else hidden_widths(name)
-        if name is None or hidden is not None:
+        if (hidden := hidden_widths(name)) is not None:
             return ks.tabular.default_network(coding, len(dataset.x), seed, hidden)
         keras.utils.set_random_seed(seed)
-        return networks.build(name, coding.shape, ks.tabular.output_count(coding))
+        return networks.as_made(name, coding.shape, ks.tabular.output_count(coding))
 
     policy = arguments.mixed_precision or "float32"
     with users_input(), hardware.strategy.scope(), precision(policy):
         keras.utils.set_random_seed(seed)
         return ks.TabularModel.start(
             dataset,
-            (name and dataset.columns and networks.made_for(name, dataset.x.shape[1:])) or network,
+            name
+            and ((dataset.columns and networks.made_for(name, dataset.x.shape[1:])) or network),
+            backbone=arguments.backbone,
+            pixels=arguments.pixels or (_own_pixels(name) if dataset.is_image else None),
             categories=dict(arguments.categories),
             classes=arguments.classes or (),
             rehearsal=rehearsal(arguments.rehearsal or "moments"),
             seed=seed,
         )
+
+
+def _own_pixels(network: str | None) -> str | None:
+    """Our own networks take standardised pixels, though some have the name of a Keras family."""
+    return None if network is None or is_users(network) else "standard"
 
 
 def rehearsal(word: str) -> str | None:

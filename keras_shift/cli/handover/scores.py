@@ -12,7 +12,7 @@ from keras_shift.data import Dataset
 
 from ..compare.metrics import METRICS, score
 from ..errors import InputError
-from ..report.blocks import Table
+from ..report.blocks import Paragraph, Table
 
 _MOST_GROUPS = 50
 
@@ -64,6 +64,18 @@ def table(scores: dict[str, Any], metrics: Sequence[str]) -> Table:
     if len(groups) > _MOST_GROUPS:
         remarks.append(f"`keras-shift evaluate --json` lists all {len(groups):,} groups.")
     return Table(["", "rows", *(METRICS[m].label for m in metrics)], rows, " ".join(remarks))
+
+
+def against_guessing(scores: dict[str, Any], dataset: Dataset) -> list[Paragraph]:
+    """A remark, if always naming the commonest of these rows' classes would be as accurate."""
+    if not dataset.class_names:
+        return []
+    counts = np.bincount(np.asarray(dataset.y))
+    if counts.max() == counts.sum() or round(scores["accuracy"] * counts.sum()) > counts.max():
+        return []
+    share = METRICS["accuracy"].show(counts.max() / counts.sum())
+    name = dataset.class_names[counts.argmax()]
+    return [Paragraph(f"That accuracy is no better than always answering {name}, at {share}.")]
 
 
 def own_test_set(dataset: Dataset) -> Dataset | None:

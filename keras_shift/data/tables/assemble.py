@@ -9,7 +9,7 @@ from ...text import counted, listing, quote
 from ...wording import option
 from ..errors import DataError
 from .cells.cleaning import clean, is_empty
-from .cells.features import Feature, one_hot, read_feature
+from .cells.features import Feature, one_hot, read_feature, read_text
 from .cells.groups import read_groups
 from .cells.numerals import Numerals
 from .cells.target import Target, choose_target, read_target
@@ -25,8 +25,16 @@ def assemble(name: str, table: Table, options: Options) -> Dataset:
     clean(table, options)
     nominal = table.find_all(options.nominal, "nominal")
     unwanted = table.find_all(options.drop, "drop")
-    target, by, inputs = _roles(table, options, unwanted, nominal)
-    numerals = Numerals(table, [*inputs, *([] if target is None else [target])], options)
+    texts = table.find_all(options.text, "text")
+    target, by, inputs = _roles(table, options, unwanted, nominal, texts)
+    for cells in texts:
+        if cells not in inputs or cells in nominal or table.block is not None:
+            raise DataError(
+                f"{table.source}: {quote(cells.name)} has another role, so it cannot also be "
+                f"named in {option('text')}."
+            )
+    others = [cells for cells in inputs if cells not in texts]
+    numerals = Numerals(table, [*others, *([] if target is None else [target])], options)
 
     features: list[Feature] = []
     left_out = {
@@ -35,6 +43,9 @@ def assemble(name: str, table: Table, options: Options) -> Dataset:
         if all(cells is None or cells.name != column for cells in (target, by, *nominal))
     }
     for cells in inputs if table.block is None else ():
+        if cells in texts:
+            features.append(read_text(table, cells))
+            continue
         feature = read_feature(table, cells, numerals, options, nominal=cells in nominal)
         if isinstance(feature, str):
             left_out[cells.name] = feature
@@ -121,7 +132,7 @@ def _divided(
 
 
 def _roles(
-    table: Table, options: Options, unwanted: list[Cells], nominal: list[Cells]
+    table: Table, options: Options, unwanted: list[Cells], nominal: list[Cells], texts: list[Cells]
 ) -> tuple[Cells | None, Cells | None, list[Cells]]:
     """The target, the `by` column and the inputs."""
     by_name = table.groups if options.by is None else options.by
@@ -129,7 +140,7 @@ def _roles(
     others = [cells for cells in table.columns if cells is not by and cells not in unwanted]
     others = [cells for cells in others if cells.name not in table.ignored or cells in nominal]
     if options.target is None:
-        target = choose_target(table, others)
+        target = choose_target(table, [cells for cells in others if cells not in texts])
     else:
         target = table.find(options.target, "target")
     if target is not None and (target is by or target in unwanted):

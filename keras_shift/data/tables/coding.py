@@ -13,6 +13,8 @@ from .scaler import Scaler
 _FORMAT_VERSION = 2
 _VALUES_AT_ONCE = 2**22
 FEW_ROWS = 30
+TEXT_BYTES = 1024  # of a text, which make about 200 English words
+BYTE_VALUES = 256
 _SCALER_ROWS = 2_000  # of images or sequences, which have many values each
 
 
@@ -25,20 +27,27 @@ class Column:
         categories: The values of a nominal column, in the order of their features in `x`.
             `None` for a numeric column.
         missing: The number of empty cells.
+        is_text: Whether it is free text, for a backbone to read. Its features are the text's first
+            1,024 bytes of UTF-8, each divided by 256, and then zeros. They are never scaled.
     """
 
     name: str
     categories: tuple[str, ...] | None = None
     missing: int = 0
+    is_text: bool = False
 
     @property
     def kind(self) -> str:
-        """`"numeric"` or `"nominal"`."""
+        """`"numeric"`, `"nominal"` or `"text"`."""
+        if self.is_text:
+            return "text"
         return "numeric" if self.categories is None else "nominal"
 
     @property
     def feature_names(self) -> tuple[str, ...]:
         """The names of the features that this column becomes."""
+        if self.is_text:
+            return tuple(f"{self.name}[{at}]" for at in range(TEXT_BYTES))
         if self.categories is None:
             return (self.name,)
         return tuple(f"{self.name}={category}" for category in self.categories)
@@ -105,7 +114,9 @@ class Coding:
             sample = x[:: max(len(x) // _SCALER_ROWS, 1)].reshape(-1, x.shape[-1])
             scaler = Scaler(False, exact=True).fit(sample)
         else:
-            scaler = Scaler(exact=True).fit(x)
+            is_text = [column.is_text for column in columns for _ in column.feature_names]
+            # Zeros get no scaling, so nothing is measured of a text.
+            scaler = Scaler(exact=True).fit(np.where(is_text, 0, x) if any(is_text) else x)
             if len(x) < FEW_ROWS:  # their spread can be tiny by chance
                 floor = np.where(scaler.log_, 0, np.abs(scaler.mean_) / len(x))
                 scaler.scale_ = np.maximum(scaler.scale_, floor)
@@ -118,6 +129,11 @@ class Coding:
     def feature_names(self) -> tuple[str, ...]:
         """One name for each column of a table's `x`."""
         return tuple(name for column in self.columns for name in column.feature_names)
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        """The names of the columns of free text."""
+        return tuple(column.name for column in self.columns if column.is_text)
 
     @property
     def starts(self) -> list[int]:
@@ -167,7 +183,7 @@ class Coding:
             "missing": list(self.missing),
             "keep_case": self.keep_case,
             "is_screened": self.is_screened,
-        }
+        } | ({"texts": list(self.texts)} if self.texts else {})
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
@@ -178,8 +194,9 @@ class Coding:
         del fields["format_version"]
         if config["format_version"] > _FORMAT_VERSION:
             raise DataError("This coding comes from a later release. Upgrade keras-shift.")
+        texts = fields.pop("texts", ())
         fields["columns"] = tuple(
-            Column(name, None if categories is None else tuple(categories))
+            Column(name, None if categories is None else tuple(categories), is_text=name in texts)
             for name, categories in config["columns"]
         )
         fields["scaler"] = Scaler.from_config(config["scaler"])
@@ -202,7 +219,7 @@ def _tame_flat_columns(
     """
     empty, at = [], 0
     for column in columns:
-        values = x[:, at][~np.isnan(x[:, at])] if column.categories is None else None
+        values = x[:, at][~np.isnan(x[:, at])] if column.kind == "numeric" else None
         if values is not None and not (values != values[:1]).any():
             value = float(values[0]) if len(values) else 0.0
             scaler.log_[at] = True

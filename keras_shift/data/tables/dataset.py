@@ -120,7 +120,7 @@ class Dataset:
             "unlabelled": sum(map(len, parts[1:])),
             "test_rows": 0 if self.x_test is None else len(self.x_test),
             "features": features,
-            "numeric": features - nominal,
+            "numeric": features - nominal - sum(column.is_text for column in self.columns),
             "nominal": nominal,
             "shape": list(self.x.shape[1:]),
             "missing": missing,

@@ -35,6 +35,7 @@ class Options:
     task: str | None = None
     drop: tuple[str, ...] = ()
     nominal: tuple[str, ...] = ()
+    text: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
     keep_case: bool = False
     delimiter: str | None = None
@@ -54,7 +55,7 @@ class Options:
         """The options for `load`'s arguments, in any of the forms that it takes."""
         for name in ("target", "by", "sheet"):
             given[name] = None if given.get(name) is None else str(given[name])
-        for name in ("drop", "nominal", "missing"):
+        for name in ("drop", "nominal", "text", "missing"):
             given[name] = _several(given.get(name))
         if delimiter := given.get("delimiter"):
             given["delimiter"] = _DELIMITER_NAMES.get(delimiter, delimiter)

@@ -10,7 +10,7 @@ from ...wording import option
 from ..errors import DataError
 from .cells.categories import is_number, read_categories, spellings
 from .cells.cleaning import clean
-from .cells.features import Feature, one_hot
+from .cells.features import Feature, one_hot, read_text
 from .cells.matching import absence, match_columns, match_names
 from .cells.numerals import Numerals
 from .cells.target import FEW_CLASSES, Target
@@ -37,7 +37,7 @@ class Recoder:
         numeric = [
             (column.name, start)
             for column, start in zip(coding.columns, coding.starts, strict=True)
-            if column.categories is None
+            if column.kind == "numeric"
         ]
         self._numeric = [name for name, _ in numeric]
         self._numeric_at = [start for _, start in numeric]
@@ -63,9 +63,12 @@ class Recoder:
         if len(pairs) < len(found):
             absent = [c.name for c, cells in zip(coding.columns, found, strict=True) if not cells]
             raise absence(table, absent, found)
-        numeric = [cells for column, cells in pairs if column.categories is None]
+        numeric = [cells for column, cells in pairs if column.kind == "numeric"]
         numerals = Numerals(table, numeric, self._options, self._decimal_marks)
-        features = [self._feature(numerals, column, cells) for column, cells in pairs]
+        features = [
+            read_text(table, cells) if column.is_text else self._feature(numerals, column, cells)
+            for column, cells in pairs
+        ]
         x = one_hot(table.source, features)
         self._rows += len(x)
         at = self._numeric_at

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from ....text import quote
+from ....text import counted, quote
 from ....wording import option
 from .. import limits
-from ..coding import Column
+from ..coding import BYTE_VALUES, TEXT_BYTES, Column
 from ..options import Options
 from ..table import Cells, Table, fold, fold_words
 from . import dates
@@ -23,11 +23,15 @@ _IDENTIFIER = re.compile(
     r"|id[^a-z].*"
 )
 _COUNTER = re.compile(r"index|idx|row|#|(.*[^a-z])?(no|nr|number|key)\.?")
+_SENTENCE = r"\pL\S*\s+\S*\pL\S*\s+\S*\pL|[\p{Han}\p{Hiragana}\p{Thai}]{6}"  # three words or so
 _WITH_UNIT = r"^-?[\d.,]+ ?[\pL°]+$"
 
 
 class Feature(NamedTuple):
-    """A column's numbers, or with `categories` its codes, where -1 is no value."""
+    """A column's numbers, or with `categories` its codes, where -1 is no value.
+
+    A text has a row of values for each cell, as `Column.is_text` says.
+    """
 
     name: str
     values: np.ndarray
@@ -36,6 +40,8 @@ class Feature(NamedTuple):
     def column(self, rows: int | None) -> Column:
         """Describes the first `rows` rows."""
         values = self.values[:rows]
+        if values.ndim == 2:
+            return Column(self.name, missing=int((values[:, 0] == 0).sum()), is_text=True)
         missing = np.isnan(values) if self.categories is None else values < 0
         return Column(self.name, self.categories, int(missing.sum()))
 
@@ -69,9 +75,12 @@ def read_feature(
             return f"it holds dates, which {option('by')} can turn into fragments"
         count = len(distinct)
         if count > min(_MOST_CATEGORIES, max(20, present / 2)) or count == present >= 10:
-            return _unless_nominal(
-                f"its {count:,} different values suggest an identifier or free text"
-            )
+            if 2 * pc.match_substring_regex(distinct, _SENTENCE).true_count > count:
+                return (
+                    f"it is free text, which {option('text', cells.name)} reads with a pretrained "
+                    f"{option('backbone')}"
+                )
+            return _unless_nominal(f"its {count:,} different values suggest an identifier")
         if count > 10 and pc.match_substring_regex(distinct, _WITH_UNIT).true_count == count:
             table.notes.append(
                 f"{quote(cells.name)} holds values such as {quote(sample[0])} and was read as "
@@ -80,6 +89,19 @@ def read_feature(
     found = read_categories(table, cells, options)
     note_misspellings(table, cells, found)
     return Feature(cells.name, found.codes.astype(np.int32), found.names)
+
+
+def read_text(table: Table, cells: Cells) -> Feature:
+    """A column of free text, as its bytes."""
+    limits.check(table.source, len(cells) * TEXT_BYTES, limits.VALUES, "values for its text")
+    texts = [text.replace("\0", "").encode() for text in cells.as_text()]
+    if long := sum(len(text) > TEXT_BYTES for text in texts):
+        table.notes.append(
+            f"In {quote(cells.name)}, only the first {TEXT_BYTES:,} bytes of "
+            f"{counted(long, 'longer text')} are read."
+        )
+    values = np.array(texts, f"S{TEXT_BYTES}").view(np.uint8).reshape(-1, TEXT_BYTES)
+    return Feature(cells.name, values / np.float32(BYTE_VALUES))
 
 
 def _counts_rows(values: np.ndarray) -> bool:
@@ -114,11 +136,13 @@ def _identifies(cells: Cells) -> bool:
 def one_hot(source: str, features: list[Feature]) -> np.ndarray:
     """The features side by side as float32, each category in a column of its own."""
     rows = len(features[0].values)
-    widths = [1 if feature.categories is None else len(feature.categories) for feature in features]
+    widths = [len(feature.column(0).feature_names) for feature in features]
     limits.check(source, rows * sum(widths), limits.VALUES, "values after one-hot coding")
     x = np.zeros((rows, sum(widths)), np.float32)
     for feature, start in zip(features, np.cumsum([0, *widths]), strict=False):
-        if feature.categories is None:
+        if feature.values.ndim == 2:
+            x[:, start : start + TEXT_BYTES] = feature.values
+        elif feature.categories is None:
             x[:, start] = feature.values
         else:
             present = np.flatnonzero(feature.values >= 0)
