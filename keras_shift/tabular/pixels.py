@@ -104,7 +104,9 @@ def expected_by(network: keras.Model) -> str | None:
                 return "bytes" if mean > _BEYOND_UNIT else "unit"
         if hasattr(layer, "kernel"):
             break
-    names = [each.name.lower() for each in inner if isinstance(each, keras.Model)]
+    # Some of `ks.networks` have a family's name too. They end in `logits`, and take any range.
+    models = [each for each in inner if isinstance(each, keras.Model) and each.layers]
+    names = [each.name.lower() for each in models if each.layers[-1].name != "logits"]
     found = (kind for name in names for key, kind in _FAMILIES.items() if re.fullmatch(key, name))
     return next(found, None)
 

@@ -65,6 +65,11 @@ def test_a_network_that_tells_nothing_gets_standardised_pixels():
     assert model.network is own and abs(model.coding.scale(X).mean()) < 0.2
 
 
+def test_our_own_networks_are_of_no_family():
+    own = ks.networks.vgg19((32, 32, 3), 2, width=0.05)
+    assert own.name == "vgg19" and pixels.expected_by(own) is None
+
+
 def test_channels_and_sizes_are_converted():
     grey, own = np.full((32, 2, 2, 1), X[:, :1, :1, :1]), network()
     model = ks.TabularModel.start(pictures(grey), own, pixels="unit")

@@ -12,7 +12,7 @@ from keras_shift.data import Dataset
 
 from .. import terminal
 from ..compare import networks
-from ..compare.network_names import hidden_widths, is_users
+from ..compare.network_names import hidden_widths
 from ..datasets import suggest_backbone
 from ..errors import InputError, users_input
 from ..hardware import Hardware, precision
@@ -91,17 +91,12 @@ def started(dataset: Dataset, hardware: Hardware, arguments: argparse.Namespace)
             name
             and ((dataset.columns and networks.made_for(name, dataset.x.shape[1:])) or network),
             backbone=arguments.backbone,
-            pixels=arguments.pixels or (_own_pixels(name) if dataset.is_image else None),
+            pixels=arguments.pixels,
             categories=dict(arguments.categories),
             classes=arguments.classes or (),
             rehearsal=rehearsal(arguments.rehearsal or "moments"),
             seed=seed,
         )
-
-
-def _own_pixels(network: str | None) -> str | None:
-    """Our own networks take standardised pixels, though some have the name of a Keras family."""
-    return None if network is None or is_users(network) else "standard"
 
 
 def rehearsal(word: str) -> str | None:
