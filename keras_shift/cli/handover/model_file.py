@@ -13,6 +13,7 @@ from keras_shift.data import Dataset
 from .. import terminal
 from ..compare import networks
 from ..compare.network_names import hidden_widths
+from ..datasets import suggest_backbone
 from ..errors import InputError, users_input
 from ..hardware import Hardware, precision
 from ..text import counted
@@ -73,19 +74,24 @@ def started(dataset: Dataset, hardware: Hardware, arguments: argparse.Namespace)
     require_enough_rows(dataset, by_group=False)
     name, seed = arguments.network, arguments.seed or 0
 
+    if name is None and arguments.backbone is None:
+        suggest_backbone(dataset)
+
     def network(coding: ks.data.Coding) -> keras.Model:
-        hidden = None if name is None else hidden_widths(name)
-        if name is None or hidden is not None:
+        if (hidden := hidden_widths(name)) is not None:
             return ks.tabular.default_network(coding, len(dataset.x), seed, hidden)
         keras.utils.set_random_seed(seed)
-        return networks.build(name, coding.shape, ks.tabular.output_count(coding))
+        return networks.as_made(name, coding.shape, ks.tabular.output_count(coding))
 
     policy = arguments.mixed_precision or "float32"
     with users_input(), hardware.strategy.scope(), precision(policy):
         keras.utils.set_random_seed(seed)
         return ks.TabularModel.start(
             dataset,
-            (name and dataset.columns and networks.made_for(name, dataset.x.shape[1:])) or network,
+            name
+            and ((dataset.columns and networks.made_for(name, dataset.x.shape[1:])) or network),
+            backbone=arguments.backbone,
+            pixels=arguments.pixels,
             categories=dict(arguments.categories),
             classes=arguments.classes or (),
             rehearsal=rehearsal(arguments.rehearsal or "moments"),
