@@ -473,6 +473,7 @@ class FisherModel(DistributedModel):
     def build(self, input_shape: Any) -> None:
         if not self.built:
             super().build(input_shape)
+            self.held.input_shape = input_shape
             self.held.lay_out()
 
     def test_step(self, data: Tree) -> Logs:

@@ -31,6 +31,7 @@ class HeldMemory(Part):
     Attributes:
         rest: The memory without its posterior, which `penalty` holds.
         runs: The states of the strengths that are not in the lead.
+        input_shape: That for which the model was built.
         format_1_layout: What the config of a format 1 file says of its Fisher.
     """
 
@@ -39,6 +40,7 @@ class HeldMemory(Part):
         self.penalty = Penalty(model, lambda: on_change(True))
         self.rest = Memory(Posterior())
         self.runs: State = {}
+        self.input_shape: Any = None
         self._cuts: dict[int, Cut] = {}
         self.format_1_layout: Any = None
 
@@ -75,7 +77,7 @@ class HeldMemory(Part):
         if model.rehearsal_at not in ("auto", "inputs"):
             place = place_of(model.network, model.rehearsal_at)
         elif model.rehearsal_at == "auto" and model.rehearsal != "rows" and _can_skip_a_body(model):
-            place = pooled_place(model.network)
+            place = pooled_place(model.network, self.input_shape)
         if place and model.rehearsal is None:  # only the Fisher could protect a body that trains
             cut, variables = self._cut_at(place), Weights(model.network).variables
             held = self.penalty.tensors.shapes if has_learned else ()

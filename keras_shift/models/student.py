@@ -14,7 +14,7 @@ from ..compat.workers import from_chief
 from ..fisher.penalty import Penalty
 from ..fisher.posterior import Posterior
 from ..fisher.weights import Weights
-from ..rehearsal import Store
+from ..rehearsal import Moments, Store
 from ..rehearsal.cut import Cut
 from ..rehearsal.rehearser import Teacher, rehearsal_loss
 from ..rehearsal.store import apportioned
@@ -31,6 +31,7 @@ from .objective import Objective
 
 _DRAWS, _BATCH_SIZE, _STEPS = 20_000, 64, 1000  # about three epochs
 _RATE = 2e-3  # Adam's first
+_FEATURE_RATE, _MOST_RATE = 4.5e-3, 2**-5  # for features of deviation 1; for very small ones
 _MOST_KEPT_WEIGHTS = 2**20
 _STAGES = 10  # of the progress bar
 
@@ -59,32 +60,46 @@ def distil(
 
     def trained() -> list[np.ndarray]:
         store = teachers[0][1]
+        rate = _rate_for(store) if cut.place else _RATE
         key = (
             _all_that_is_traced(like, head, store, posterior) if _can_be_kept(like, head) else None
         )
-        student = _latest.pop(key, None) or _Student(like, head, store, posterior is not None)
+        student = _latest.pop((key, rate), None) or _Student(
+            like, head, store, posterior is not None, rate
+        )
         rng = np.random.default_rng(like.seed or 0)
         data = student.labelled_draws(heads, [store for _, store in teachers], class_share, rng)
         weights = student.train(head, posterior, data, rng, verbose)
         if key is not None:
             _latest.clear()
-            _latest[key] = student
+            _latest[key, rate] = student
         return weights
 
     # Each worker trains on its own, and GPUs need not round alike.
     head.set_weights(from_chief(like.distribute_strategy, on_one_device(trained)))
 
 
+def _rate_for(store: Store) -> float:
+    """A backbone's features are often small, and then need large weights. A power of two."""
+    assert isinstance(store, Moments)
+    deviation = np.mean([each.deviation for each in store.components], dtype=float)
+    return float(
+        2 ** np.round(np.log2(np.clip(_FEATURE_RATE / (deviation + 1e-9), _RATE, _MOST_RATE)))
+    )
+
+
 class _Student:
     """A copy of a head, which descends an `Objective` of its own."""
 
-    def __init__(self, like: keras.Model, head: keras.Layer, store: Store, is_held: bool) -> None:
+    def __init__(
+        self, like: keras.Model, head: keras.Layer, store: Store, is_held: bool, rate: float
+    ) -> None:
         if is_ours(like.call):
             model = DistributedModel(Copier()(head))
             compile_like(model, like)
         else:
             model = like.around(Copier()(head), Memory(Posterior()))
-        optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(_RATE, _STEPS))
+        optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(rate, _STEPS))
         is_scaled = model.dtype_policy.name == "mixed_float16"
         model.optimizer = keras.optimizers.LossScaleOptimizer(optimizer) if is_scaled else optimizer
         batch = store.form.symbolic()
@@ -155,7 +170,7 @@ class _Student:
 
 
 # Tracing takes longer than training a small network does, so work like the last reuses its code.
-_latest: dict[int | None, _Student] = {}
+_latest: dict[tuple[int | None, float], _Student] = {}
 
 
 def _can_be_kept(like: keras.Model, head: keras.Layer) -> bool:

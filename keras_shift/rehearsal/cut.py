@@ -166,10 +166,12 @@ def place_of(network: keras.Layer, name: str) -> int:
     return place
 
 
-def pooled_place(network: keras.Layer) -> int:
+def pooled_place(network: keras.Layer, input_shape: Any = None) -> int:
     """That of the first flat features after the body, if the inputs do not suit moments. Or 0."""
     steps = steps_of(network)
-    if not steps or not (_takes_tokens(steps) or _is_large(network) or _has_frozen(steps)):
+    if not steps or not (
+        _takes_tokens(steps) or _is_large(network, input_shape) or _has_frozen(steps)
+    ):
         return 0
     place, found = 0, 0
     for position, step in enumerate(steps):
@@ -206,8 +208,11 @@ def _takes_tokens(steps: Sequence[Step]) -> bool:
     return any(isinstance(layer, kinds) for step in steps for layer in _layers(step))
 
 
-def _is_large(network: keras.Layer) -> bool:
-    """Pictures of any size count as large."""
-    pictures = [x.shape[1:] for x in network.inputs if len(x.shape) > 3]
-    values = sum(math.prod(size or _LARGE for size in shape) for shape in pictures)
+def _is_large(network: keras.Layer, input_shape: Any) -> bool:
+    """A network may take pictures of any size, so the `input_shape` of its data decides."""
+    inputs = network.inputs
+    if input_shape is not None:
+        inputs = keras.tree.flatten(keras.tree.map_shape_structure(keras.KerasTensor, input_shape))
+    pictures = [x.shape[1:] for x in inputs if len(x.shape) > 3]
+    values = sum(_LARGE if None in shape else math.prod(shape) for shape in pictures)
     return values > _LARGE or (values > _FAIRLY_LARGE and network.count_params() > _LARGE_NETWORK)

@@ -122,6 +122,15 @@ def test_where_the_cut_goes_and_that_its_halves_make_the_whole(make, x, name):
         assert cut.head_weights == set(map(id, cut.head.weights))
 
 
+@pytest.mark.parametrize(("side", "is_cut"), [(32, False), (160, True)])
+def test_a_network_for_pictures_of_any_size_is_cut_by_those_that_it_gets(side, is_cut):
+    stack = [layers.Conv2D(2, 3), layers.GlobalMaxPooling2D(), layers.Dense(4)]
+    network = keras.Sequential([keras.Input((None, None, 3)), *stack])
+    model = ks.FisherModel(network, rehearsal="moments")
+    model.build((None, side, side, 3))
+    assert (model.contents().rehearsal_at != "inputs") == is_cut
+
+
 @pytest.mark.parametrize(
     ("name", "cause"),
     [("branch", "after 'branch', since 'join' also"), ("pol", "Did you mean 'pool'")],
@@ -239,7 +248,7 @@ def test_strings_and_an_exact_fisher_of_the_body():
     assert (model.contents().rehearsal, model.kept_for_rehearsal().weight) == ("moments", 256)
 
 
-@pytest.mark.parametrize("how", ["unfrozen", "lora"])
+@pytest.mark.parametrize("how", ["unfrozen", "lora", "one site"])
 def test_sites_that_fine_tune_a_frozen_base_merge(how):
     network = text()
     network.layers[0].trainable = False
@@ -250,7 +259,7 @@ def test_sites_that_fine_tune_a_frozen_base_merge(how):
         base.network.layers[0].enable_lora(2)
     sites = [base.copy(), base.copy()]
     for site, fragment in zip(sites, TEXTS, strict=True):
-        if how == "unfrozen":
+        if how == "unfrozen" or (how == "one site" and site is sites[1]):
             site.network.layers[0].trainable = True
         site.compile(Adam(0.02), SPARSE)
         site.fit_fragments([fragment], 5, verbose=0)

@@ -126,7 +126,7 @@ def test_tokens_fall_back_to_the_penalty_and_say_so():
         keras.utils.set_random_seed(0)
         stack = [layers.Embedding(9, 2), layers.Flatten(), layers.Dense(3)]
         network = keras.Sequential([keras.Input((3,), dtype="int32"), *stack])
-        return fisher_model(network, seed=0, **settings)
+        return fisher_model(network, seed=0, rehearsal_at="inputs", **settings)
 
     fragments = [(np.random.default_rng(i).integers(9, size=(32, 3)), table(32)[1]) for i in (0, 1)]
     plain, model, rows = make(), make(rehearsal="moments"), make(rehearsal="rows")
@@ -193,6 +193,8 @@ def test_a_column_that_may_be_an_id_has_no_moments():
     x[:, 0] = np.arange(60) % 7
     inputs = keras.Input((4,))
     both = layers.Concatenate()([layers.Embedding(7, 2)(inputs[:, 0]), inputs[:, 1:]])
-    model = fisher_model(keras.Model(inputs, layers.Dense(3)(both)), rehearsal="moments")
+    model = fisher_model(
+        keras.Model(inputs, layers.Dense(3)(both)), rehearsal="moments", rehearsal_at="inputs"
+    )
     with pytest.warns(UserWarning, match="tokens or ids"):
         model.consolidate(x, y)

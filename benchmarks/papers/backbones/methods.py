@@ -26,7 +26,7 @@ class Trial:
 
     def model(self, kind: Any = ks.DistributedModel, **settings: Any) -> Any:
         keras.utils.set_random_seed(self.seed)
-        # A head that is not fitted first needs a faster rate, which a factor on its inputs gives it.
+        # A head that is not fitted first needs a faster rate, which a factor on its inputs gives.
         factor = _HEAD_RATE / _BODY_RATE if self.is_tuned and "rehearsal_at" not in settings else 1
         top = self.task.new_top()
         inputs = keras.tree.map_structure(
@@ -40,8 +40,7 @@ class Trial:
         return model
 
     def with_moments(self) -> Any:
-        at = {"rehearsal_at": "features"} if self.is_tuned else {}
-        return self.model(ks.FisherModel, rehearsal="moments", **at)
+        return self.model(ks.FisherModel, rehearsal="moments", rehearsal_at="features")
 
     def trained(self, model: Any, fragments: list[Rows]) -> Any:
         model.fit_fragments(fragments, self.epochs, _BATCH_SIZE, verbose=0)

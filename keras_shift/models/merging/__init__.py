@@ -97,4 +97,8 @@ def _rehearse(
     teachers = [(Cut(s.model.network, place), s.memory.store) for s in sites if s.memory.store]
     if verbose:
         print("Rehearsing what they kept", flush=True)
-    distil(like, cut, teachers, posterior, verbose=verbose)
+    if place and teachers[0][1].form.has_one_label:
+        # Features are near enough to Gaussian that their moments know better than the sites' heads.
+        distil(like, cut, teachers, None, class_share=1, verbose=verbose)
+    else:
+        distil(like, cut, teachers, posterior, verbose=verbose)

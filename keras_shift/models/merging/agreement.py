@@ -27,12 +27,7 @@ def agreed_weights(
     """The merged network's trained weights and moving statistics."""
     rows = [site.memory.posterior.rows for site in sites]
     like = sites[0].memory.posterior
-    # A body that the sites trained has no Fisher, and is averaged. LoRA counts as its kernel.
-    held = Weights(sites[0].model.network)
-    adapters = held.keys(part for each in held.adapters.values() for part in (each.a, each.b))
-    body = (set(held.trainable) - set(adapters)) | {
-        k for k, each in held.adapters.items() if held.key(each.a) not in like.anchor
-    }
+    body = set().union(*map(_trained, sites))  # which has no Fisher, and is only averaged
     weights = {
         key: np.average([site.weights[key] for site in sites], 0, rows).astype(array.dtype)
         for key, array in sites[0].weights.items()
@@ -51,6 +46,16 @@ def agreed_weights(
         weights |= _agreed_block(index, sites, base, weights, damping, ridge)
         progress.add(1)
     return weights | _pooled_statistics(sites, base)
+
+
+def _trained(site: Site) -> set[Key]:
+    """The weights that can train. An adapter that has no Fisher of its own counts as its kernel."""
+    weights, anchor = Weights(site.model.network), site.memory.posterior.anchor
+    trained = set(weights.trainable)
+    for key, adapter in weights.adapters.items():
+        if (parts := set(weights.keys((adapter.a, adapter.b)))).isdisjoint(anchor):
+            trained = trained - parts | {key}
+    return trained
 
 
 def _inputs(block: Block) -> int:
