@@ -137,7 +137,7 @@ class Cut:
     @cached_property
     def _traces(self) -> Traces:
         _ = self._halves  # made now, since a graph cannot be built inside a trace
-        return Traces(self.features)
+        return Traces(lambda x: self.features(x))
 
 
 def place_of(network: keras.Layer, name: str) -> int:

@@ -36,10 +36,13 @@ def test_a_frozen_and_a_fine_tuned_site_merge_and_serve(done):
     done("init", "north", "--backbone", Path("tiny.keras").absolute(), "--out", "start.keras")
     Path("tiny.keras").unlink()
     done("train", "north", "--from", "start.keras", *QUICK, "--out", "north.keras")
-    done(
-        "train", "south", "--from", "start.keras", "--fine-tune", "--holdout", 0, "--out", "s.keras"
-    )
-    said = done("merge", "north.keras", "s.keras", "--out", "all.keras").out
+    done("train", "south", "--from", "start.keras", *QUICK, "--out", "south.keras")
+    done("merge", "north.keras", "south.keras", "--out", "base.keras")
+    write_pictures(Path("east"), ["dark", "pale"], 3)
+    write_pictures(Path("west"), ["dark", "mid"], 4)
+    done("train", "east", "--from", "base.keras", *QUICK, "--out", "e.keras")
+    done("train", "west", "--from", "base.keras", "--fine-tune", "--holdout", 0, "--out", "w.keras")
+    said = done("merge", "e.keras", "w.keras", "--base", "base.keras", "--out", "all.keras").out
     assert "the backbone tiny.keras" in " ".join(said.split())
     assert json.loads(done("evaluate", "all.keras", "new", "--json").out)["accuracy"] > 0.9
 

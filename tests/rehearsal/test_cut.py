@@ -285,3 +285,12 @@ def test_two_replicas_give_the_same_weights(mirrored, trainable):
         shared = trained([mirrored.experimental_distribute_dataset(rows[0]), IN_TURN[1]])
     assert FEATURES in str(shared.kept_for_rehearsal().form)
     assert_same_weights(shared, trained(IN_TURN), atol=2e-2 if trainable else 1e-4)
+
+
+def test_bodies_that_trained_on_different_classes_are_not_merged():
+    start = fisher_model(beside_a_table(), rehearsal="moments")
+    sites = [start.copy(), start.copy()]
+    for site, (x, y) in zip(sites, TEXTS, strict=True):
+        site.fit_fragments([((x, np.ones((128, 3))), y)], verbose=0)
+    with pytest.raises(ValueError, match=r"knew only 2 of the 4 classes.*body frozen"):
+        ks.merge(sites, verbose=0)

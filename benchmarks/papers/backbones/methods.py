@@ -1,7 +1,7 @@
 """Ways of training a head, and with it a backbone's last layers. Each gives a trained network."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
@@ -12,6 +12,7 @@ import keras_shift as ks
 from .tasks import Rows, Task, joined, taken
 
 _BATCH_SIZE, _HEAD_RATE, _BODY_RATE = 32, 1e-3, 1e-4
+_FROZEN_EPOCHS = 10
 _REPLAYED = 0.06  # of each fragment's rows
 
 
@@ -84,7 +85,22 @@ def moments(trial: Trial) -> Any:
 
 
 def merge(trial: Trial) -> Any:
-    return ks.merge(trial.at_once(trial.with_moments()), verbose=0)
+    """Sites fine-tune the model that they first merged with a frozen backbone."""
+    start = trial.with_moments()
+    if not trial.is_tuned:
+        return ks.merge(trial.at_once(start), verbose=0)
+    flags = [weight.trainable for weight in start.network.weights]
+
+    def set_up(model: Any, tuned: bool) -> Any:
+        for weight, flag in zip(model.network.weights[:-2], flags, strict=False):
+            weight.trainable = tuned and flag
+        model.compile(keras.optimizers.Adam(_BODY_RATE if tuned else _HEAD_RATE), model.loss)
+        return model
+
+    frozen = replace(trial, epochs=_FROZEN_EPOCHS).at_once(set_up(start, False))
+    base = ks.merge(frozen, verbose=0)
+    sites = [trial.trained(set_up(base.copy(), True), [each]) for each in trial.task.fragments]
+    return ks.merge(sites, base, verbose=0)
 
 
 def average(trial: Trial) -> Any:

@@ -9,13 +9,16 @@ import numpy as np
 from ...aliases import Key
 from ...compat import internals
 from ...fisher.weights import Weights
+from ...rehearsal import Moments
 from ...rehearsal.store import CannotKeepError
 from ...training.identity import digest
+from ...wording import option
 from .site import Site
 
 # The least correlation of two sites' kernels, which is about 0 from different starts. More is asked
 # when their checksums already say that the starts differed.
 _LEAST_LIKENESS, _LEAST_LIKENESS_OF_OTHER_STARTS = 0.5, 0.9
+_LEAST_CLASS_SHARE = 0.75  # so that a site may lack a rare class
 
 
 def require_a_fisher(site: Site) -> None:
@@ -117,6 +120,27 @@ def _frozen(site: Site) -> dict[Key, keras.Variable]:
         for key, weight in Weights(network).variables.items()
         if not (weight.trainable or key in site.memory.posterior.anchor or id(weight) in moving)
     }
+
+
+def require_bodies_that_average(sites: Sequence[Site], base: Site | None) -> None:
+    """A body that trains on a few classes, blind to the others, is useless once it is averaged."""
+    first = sites[0]
+    body = Weights(first.model.network).keys(first.model.held.cut.body_weights)
+    if all(np.array_equal(site.weights[key], first.weights[key]) for site in sites for key in body):
+        return
+    stores = [each.memory.store for each in (*sites, base) if each is not None]
+    classes = [
+        {c.label for c in s.components} - {-1} if isinstance(s, Moments) else set() for s in stores
+    ]
+    everyone, inherited = set().union(*classes), classes[-1] if base is not None else set()
+    for site, own in zip(sites, classes, strict=False):
+        if len(own | inherited) < _LEAST_CLASS_SHARE * len(everyone):
+            raise ValueError(
+                f"The sites trained the network's body, but {site.name} knew only "
+                f"{len(own | inherited)} of the {len(everyone)} classes, so the averaged body "
+                "would fit no site's moments. First train and merge with the body frozen. Then "
+                f"fine-tune that model at each site, and merge with it as {option('base')}."
+            )
 
 
 def require_nothing_shared(sites: Sequence[Site]) -> None:

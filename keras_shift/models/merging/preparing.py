@@ -42,6 +42,7 @@ def sites_of(
                 "had learned. Pass the model that every site began from, or merge in two steps."
             )
     checks.require_nothing_shared(sites)
+    checks.require_bodies_that_average(sites, inherited)
     if inherited is None:
         checks.warn_of_other_starts(sites)
     return sorted(sites, key=_place), inherited
