@@ -104,7 +104,7 @@ def train(parser: argparse.ArgumentParser) -> None:
     """Train a model on one site's data: a new one, or one from other sites, which it remembers.
 
     With --by, each group is learned in turn. --out may be the --from file: it is replaced only
-    once the new model is complete.
+    once the new model is complete. Commands that write one file take turns.
     """
     parser.add_argument(
         "--from", dest="start", type=Path, metavar="MODEL", help="the model to go on from"

@@ -36,7 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader has all that it wants
         return 0
     except OSError as error:  # a full disk or a dead process: the input's own became InputError
-        terminal.note(f"keras-shift: error: {error}")
+        named = f"{error.filename}: {error.strerror}." if error.filename else error
+        terminal.note(f"keras-shift: error: {named}")
         return 1
     except KeyboardInterrupt:
         if command in ("compare", "run", "report"):

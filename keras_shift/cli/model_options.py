@@ -28,6 +28,11 @@ def add_out(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=_model_path, required=True, metavar="MODEL", help="the .keras file to write"
     )
+    parser.add_argument(
+        "--force",
+        action="store_true",
+        help="replace that file even if it has learned something that the new model lacks",
+    )
 
 
 def add_new_model(parser: argparse.ArgumentParser) -> None:

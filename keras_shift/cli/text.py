@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from keras_shift.text import counted as counted
+from keras_shift.text import listing as listing
 from keras_shift.text import printable, suggestion
 
 _NUMBER_OR_SIGN = re.compile(r"[-+]?(\d*[.,]?\d+([eE][-+]?\d+)?)?")

@@ -1,7 +1,7 @@
 """The coding and the network as one SavedModel, from raw columns to predictions."""
 
+import errno
 import re
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,10 @@ from ..data import Coding, Column
 from ..data.tables.cells.cleaning import numbers_among
 from ..data.tables.coding import BYTE_VALUES, TEXT_BYTES
 from ..data.tables.scaler import KNEE
+from ..files import folder_written_atomically
+
+_GRAPH = "saved_model.pb"
+_SIGNATURE = b"__inference_serve_"  # how TensorFlow names our function in that file
 
 
 def input_names(coding: Coding) -> list[str]:
@@ -28,10 +32,8 @@ def input_names(coding: Coding) -> list[str]:
 
 
 def export(network: keras.Model, coding: Coding, from_logits: bool, path: Path) -> None:
-    """Writes the folder whole or not at all. It replaces only an earlier SavedModel's files."""
-    is_taken = any(path.iterdir()) if path.is_dir() else path.exists()
-    if is_taken and not (path / "saved_model.pb").is_file():
-        raise FileExistsError(f"{path} exists and is no SavedModel. Name a new folder.")
+    """Writes the folder whole or not at all. It replaces only an earlier export's files."""
+    _check_is_free(path)
     names = input_names(coding)
     kinds = [tf.float32 if c.kind == "numeric" else tf.string for c in coding.columns]
     shape = (None,) if coding.columns else (None, *coding.shape)
@@ -52,15 +54,22 @@ def export(network: keras.Model, coding: Coding, from_logits: bool, path: Path) 
     module.weights = [variable.value for variable in network.variables]
     module.vocabularies = _vocabularies(network)
     module.serve = tf.function(serve, input_signature=[specs], autograph=False)
-    with tempfile.TemporaryDirectory(prefix=".", dir=path.absolute().parent) as scratch:
-        draft, old = Path(scratch, "new"), Path(scratch, "old")
-        tf.saved_model.save(module, str(draft), signatures=module.serve)
-        if path.exists():
-            path.rename(old)
-        draft.rename(path)
-        for entry in list(old.glob("*")):
-            if not (path / entry.name).exists():  # the user's own, such as `assets.extra`
-                entry.rename(path / entry.name)
+    with folder_written_atomically(path, _GRAPH) as draft:
+        try:
+            tf.saved_model.save(module, str(draft), signatures=module.serve)
+        except tf.errors.OpError as error:  # TensorFlow's own files raise no OSError
+            reason = error.message.rpartition("; ")[2].partition(" [Op:")[0].strip()
+            raise OSError(errno.EIO, reason) from error
+
+
+def _check_is_free(path: Path) -> None:
+    if (path / _GRAPH).is_file():
+        if _SIGNATURE not in (path / _GRAPH).read_bytes():
+            raise FileExistsError(f"{path} holds another program's SavedModel. Name a new folder.")
+    elif any(path.iterdir()) if path.is_dir() else path.exists():
+        versions = [int(each.name) for each in path.glob("*") if each.name.isdecimal()]
+        example = f", such as {path / str(max(versions) + 1)}" if versions else ""
+        raise FileExistsError(f"{path} exists and is no SavedModel. Name a new folder{example}.")
 
 
 def _vocabularies(network: keras.Model) -> list[Any]:

@@ -34,8 +34,7 @@ class BackupFolder:
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
         """Have the folder to this job alone, and clear away what killed writes left in it."""
-        lock_path = self._folder / "in-use.lock"
-        lock = filelock.FileLock(lock_path, timeout=0)
+        lock = filelock.FileLock(self._folder / "in-use.lock", timeout=0)
 
         def claim() -> str | None:
             try:
@@ -63,10 +62,7 @@ class BackupFolder:
         try:
             yield
         finally:
-            if lock.is_locked:
-                with contextlib.suppress(OSError):  # Windows cannot remove a file that is open
-                    lock_path.unlink()
-                lock.release()
+            lock.release()
 
     def headers(self) -> dict[int, dict[str, Any]]:
         """Each file's header by its start. That of an unreadable file has only `damage`."""

@@ -176,11 +176,6 @@ def test_a_pipe_is_not_replaced_by_a_file(command, told):
     assert (done.status, Path("pipe").is_fifo()) == (2, True)
 
 
-def test_a_new_model_is_announced_before_it_replaces_one(command):
-    Path("m.keras").touch()
-    assert "give --from m.keras" in command("train", "absent.csv", "--out", "m.keras").err
-
-
 def test_describe_reveals_what_was_learned_without_a_lesson(command, told):
     model = ks.TabularModel.load(told / "start.keras").with_rehearsal("rows")
     model.consolidate(patients(0, 35, rows=20))

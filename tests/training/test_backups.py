@@ -1,5 +1,7 @@
 """Going on after a kill or Ctrl-C, and refusing the backup of another job."""
 
+import fcntl
+
 import keras
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import tensorflow as tf
 from keras import layers
 
 import keras_shift as ks
+from keras_shift.training.backup import BackupFolder
 from keras_shift.training.identity import digest, network_digest
 from reference import SPARSE, assert_same_weights, fisher_model, mlp, state, table
 
@@ -58,7 +61,7 @@ def test_a_backup_resumes_after_any_fragment(tmp_path):
         run(FRAGMENTS, backup_dir=folder, epochs=2)
     with pytest.raises(ValueError, match="other data"):
         run(FRAGMENTS[::-1], backup_dir=folder)
-    (backup,) = folder.iterdir()
+    (backup,) = folder.glob("*.npz")
     backup.write_bytes(backup.read_bytes()[:500])
     with pytest.raises(ValueError, match="cannot be read"):
         run(FRAGMENTS, backup_dir=folder)
@@ -303,6 +306,14 @@ def test_a_folder_in_use_is_refused(fresh, tmp_path):
     fresh().fit_fragments(fragments(), backup_dir=tmp_path, verbose=0)
 
 
+def test_the_lock_file_stays_for_whoever_has_it_open(tmp_path):
+    folder = BackupFolder(tmp_path, tf.distribute.get_strategy())
+    with folder.claimed():
+        waiting = (tmp_path / "in-use.lock").open()
+    with waiting, folder.claimed(), pytest.raises(BlockingIOError):
+        fcntl.flock(waiting, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
 def test_an_unwritable_folder_fails_before_training(fresh, tmp_path):
     (tmp_path / "file").touch()
     model = fresh()
@@ -314,4 +325,4 @@ def test_an_unwritable_folder_fails_before_training(fresh, tmp_path):
 def test_the_draft_of_a_killed_write_is_cleared_away(fresh, tmp_path):
     (tmp_path / ".0badc0de.from-fragment-0.npz").write_bytes(b"half")
     fresh().fit_fragments(FRAGMENTS[:1], backup_dir=tmp_path, verbose=0)
-    assert [path.name for path in tmp_path.iterdir()] == ["from-fragment-0.npz"]
+    assert {path.name for path in tmp_path.iterdir()} == {"from-fragment-0.npz", "in-use.lock"}

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from keras_shift.files import replace
+
 from .. import options, terminal
 from ..compare import shift
 from ..errors import InputError, users_input
-from ..handover import description, model_file
+from ..handover import description, destination, model_file
 from ..report.blocks import Block, Paragraph, Section
 from ..report.plotting import png
 from ..text import counted
@@ -19,6 +21,8 @@ _NOT_IN_TEXT = "Shift is not measured in text. Leave --text out, for the other c
 def run(arguments: argparse.Namespace) -> int:
     if arguments.data.lower().endswith(".keras"):
         return _describe_model(Path(arguments.data), arguments)
+    if arguments.heat_map:
+        destination.check_output(arguments.heat_map, arguments.data, flag="--heat-map")
     source = options.load(arguments.data, arguments)
 
     summary = source.dataset.summary()
@@ -36,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
         terminal.warn(f"shift is measured between 2 to {shift.MOST_FRAGMENTS} fragments only.")
     if arguments.heat_map:
         try:
-            arguments.heat_map.write_bytes(png(lambda: shift.heat_map(summary["shift"])))
+            replace(arguments.heat_map, png(lambda: shift.heat_map(summary["shift"])))
         except OSError as error:
             raise InputError(f"Cannot write {arguments.heat_map}: {error.strerror}.") from error
     if arguments.json:

@@ -3,15 +3,15 @@
 import argparse
 
 from .. import model_options, terminal
-from ..handover import description, model_file
+from ..handover import description, destination, model_file
 
 
 def run(arguments: argparse.Namespace) -> int:
-    model_file.check_destination(arguments.out)
     hardware = model_file.set_up(arguments)
-    dataset = model_options.load(arguments)
-    model = model_file.started(dataset, hardware, arguments)
-    model_file.save(model, arguments.out, hardware)
+    with destination.claimed(arguments, hardware) as out:
+        out.check({})
+        model = model_file.started(model_options.load(arguments), hardware, arguments)
+        out.save(model)
     summary = description.summary(model)
     terminal.say(f"Wrote {arguments.out}. {description.purpose(summary)}")
     for paragraph in description.revelations(summary):

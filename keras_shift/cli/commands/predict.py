@@ -10,7 +10,7 @@ from keras_shift import TabularModel
 
 from .. import options, terminal
 from ..errors import InputError, users_input
-from ..handover import adapting, model_file, predictions
+from ..handover import adapting, destination, model_file, predictions
 from ..text import counted
 
 _SECONDS_BETWEEN_LINES = 5
@@ -18,7 +18,7 @@ _NOT_CSV = (".gz", ".json", ".keras", ".parquet", ".tsv", ".xls", ".xlsx", ".zip
 
 
 def run(arguments: argparse.Namespace) -> int:
-    model_file.check_destination(arguments.out, arguments.data, arguments.model)
+    destination.check_output(arguments.out, arguments.data, arguments.model)
     if arguments.by and not arguments.adapt:
         raise InputError(f"--by goes with --adapt. To copy the column, give --keep {arguments.by}.")
     if arguments.out.suffix.lower() in _NOT_CSV:

@@ -10,7 +10,7 @@ from keras_shift.data import Dataset
 
 from .. import model_options, terminal
 from ..errors import InputError, users_input
-from ..handover import description, holdout, model_file, scores
+from ..handover import description, destination, holdout, model_file, scores
 from ..hardware import Hardware
 from ..report.blocks import Block, Paragraph
 from ..text import counted
@@ -19,7 +19,6 @@ _SLOW = 500_000  # values in `x`, beyond which each epoch is shown
 
 
 def run(arguments: argparse.Namespace) -> int:
-    model_file.check_destination(arguments.out)
     if arguments.start and (arguments.network or arguments.classes or arguments.categories):
         raise InputError(
             "--network, --classes and --categories are for a new model, so they cannot go with "
@@ -30,15 +29,17 @@ def run(arguments: argparse.Namespace) -> int:
             f"{arguments.start} has its own backbone and columns, so leave --backbone, --text and "
             "--pixels out with --from."
         )
-    if arguments.start is None and arguments.out.exists():
-        terminal.warn(
-            f"a new model will replace {arguments.out}. To go on from what that has learned, stop "
-            f"now and give --from {arguments.out}."
-        )
     hardware = model_file.set_up(arguments)
+    with destination.claimed(arguments, hardware) as out:
+        return _train(arguments, hardware, out)
+
+
+def _train(arguments: argparse.Namespace, hardware: Hardware, out: destination.ModelOut) -> int:
     start, dataset = _start(arguments, hardware)
     model_file.require_enough_rows(dataset)
     rows = holdout.divide(dataset, arguments.holdout, arguments.seed or 0)
+    parents = {arguments.start: start} if arguments.start else {}
+    out.check(parents, [dataset if rows.is_trial else rows.training])
     model = _trained(start, rows.training, arguments, is_trial=rows.is_trial)
     blocks: list[Block] = []
     if rows.test is not None:
@@ -55,7 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
         blocks.append(Paragraph(f"{dataset.name} has too few rows to hold any out for a score."))
     if rows.is_trial:
         model = _trained(start, dataset, arguments)
-    model_file.save(model, arguments.out, hardware)
+    out.save(model)
 
     if new := len(model.coding.class_names) - len(start.coding.class_names):
         blocks.insert(0, Paragraph(f"It was widened by {counted(new, 'class', 'classes')}."))

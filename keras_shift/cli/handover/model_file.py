@@ -1,7 +1,6 @@
-"""Opening, making and saving the MODEL of a command."""
+"""Opening and making the MODEL of a command."""
 
 import argparse
-import os
 from pathlib import Path
 
 import keras
@@ -22,18 +21,6 @@ from ..text import counted
 def set_up(arguments: argparse.Namespace) -> Hardware:
     """Join the strategy, which must come before any model is made."""
     return Hardware.find(getattr(arguments, "strategy", "single"))
-
-
-def check_destination(path: Path, *sources: str | Path) -> None:
-    """Refuse, before any work is done, a path that cannot be written or that is an input."""
-    folder = path.absolute().parent
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise InputError(f"Cannot write {path}: {folder} is not a folder that you may write to.")
-    # Writing replaces what is there, and /dev/stdout is a link that can lead to a plain file.
-    if (path.exists() and not path.is_file()) or folder == Path("/dev"):
-        raise InputError(f"{path} is a folder, a pipe or a device. Give --out the name of a file.")
-    if any(path.exists() and Path(each).exists() and path.samefile(each) for each in sources):
-        raise InputError(f"--out {path} would replace an input. Give another name.")
 
 
 def opened(path: Path, hardware: Hardware, arguments: argparse.Namespace) -> TabularModel:
@@ -101,9 +88,3 @@ def started(dataset: Dataset, hardware: Hardware, arguments: argparse.Namespace)
 
 def rehearsal(word: str) -> str | None:
     return None if word == "none" else word
-
-
-def save(model: TabularModel, path: Path, hardware: Hardware) -> None:
-    if hardware.is_chief:
-        model.save(path)
-    hardware.wait_for_all()
