@@ -23,6 +23,7 @@ def load(
     by: str | None = None,
     *,
     coding: Coding | None = None,
+    grow: bool = False,
     task: str | None = None,
     drop: str | Iterable[str] | None = None,
     nominal: str | Iterable[str] | None = None,
@@ -55,6 +56,7 @@ def load(
         coding: Another dataset's `coding`, to get the same features and classes. Columns are
             matched by name, others are ignored, and the target may be absent. New classes are
             added after the known ones, and new categories count as no value.
+        grow: With `coding`, add each new category that 10 or more rows have after the known ones.
         task: `"classification"` or `"regression"`. By default, the target's values decide.
         drop: Columns to leave out.
         nominal: Columns to one-hot code though they look like numbers, dates or identifiers.
@@ -80,6 +82,7 @@ def load(
     """
     options = Options.given(
         coding,
+        grow=grow,
         target=target,
         by=by,
         task=task,

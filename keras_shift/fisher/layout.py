@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from ..aliases import Key
 from .posterior import Posterior
 from .structures import Block, Diagonal, Full, Kronecker, kronecker
@@ -39,6 +41,22 @@ def covering(posterior: Posterior, weights: Weights, structure: str) -> Posterio
         blocks += tuple(Diagonal.zeros(key, both[key]) for key in new if key not in factored)
     anchor = weights.read([*new, *weights.statistics()]) | posterior.anchor
     return replace(posterior, anchor=anchor, blocks=blocks)
+
+
+def outgrown(posterior: Posterior, weights: Weights, structure: str) -> Posterior:
+    """`posterior` with Kronecker factors, if its one full matrix has become too large for "auto"."""
+    is_small = count_parameters(posterior.shapes) <= _AUTO_FULL_PARAMETERS
+    if structure != "auto" or is_small or posterior.blocks[0].kind != "full":
+        return posterior
+    (full,), blocks = posterior.blocks, []
+    for block in covering(Posterior(), weights, "kronecker").blocks:
+        part = full.over(block.shapes)
+        arrays = {"squares": part.diagonal().reshape(block.arrays["squares"].shape)}
+        if isinstance(block, Kronecker):
+            matrix = part.arrays["matrix"].reshape(arrays["squares"].shape * 2)
+            arrays |= {"inputs": np.einsum("iuju", matrix), "outputs": np.einsum("iuiv", matrix)}
+        blocks.append(replace(block, arrays=arrays))
+    return replace(posterior, blocks=tuple(blocks))
 
 
 def _factored(weights: Weights, keys: list[Key], present: Sequence[Block]) -> tuple[Block, ...]:

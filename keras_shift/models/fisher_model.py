@@ -429,11 +429,13 @@ class FisherModel(DistributedModel):
         self._fragments_seen.assign(max(seen, 0) if fragments else 0)
         penalty.rows.assign(penalty.mean_rows())  # until the next size is known
 
-    def around(self, network: keras.Model, memory: Memory, **settings: Any) -> Self:
+    def around(
+        self, network: keras.Model, memory: Memory, input_shape: Any = None, **settings: Any
+    ) -> Self:
         """A model like this one, and compiled like it, with another network and memory."""
         model = type(self)(network, **self.settings() | settings)
         if self.built:
-            model.build(self.get_build_config()["input_shape"])
+            model.build(input_shape or self.get_build_config()["input_shape"])
             model.remember(memory)
         compile_like(model, self)
         return model

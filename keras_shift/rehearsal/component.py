@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.special
+from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
 from .. import disclosure
@@ -135,6 +136,30 @@ class Component:
             high=high,
             loadings=loadings,
             groups=groups,
+        )
+
+    def with_inputs(self, change: sparse.csr_array) -> Self:
+        """The moments of `change @ [x, 1]`, which mostly moves features and adds constant ones."""
+        matrix, offset = change[:-1, :-1], change[:-1, -1:].toarray()[:, 0]
+        directions = self.loadings.astype(float) * self.deviation
+        alone = np.square(self.deviation, dtype=float) - np.square(directions).sum(0)
+        directions = directions @ matrix.T
+        deviation = np.sqrt(np.maximum(np.square(directions).sum(0) + matrix.power(2) @ alone, 0))
+        up, down = matrix.maximum(0), matrix.minimum(0)
+        low, high = up @ self.low + down @ self.high, up @ self.high + down @ self.low
+        mean, low, high = np.array([matrix @ self.mean, low, high] + offset, np.float32)
+        taken = (matrix != 0).astype(int)
+        groups = np.where(taken.sum(1) == 1, taken @ self.groups, -1)
+        # A group's number is the place of its first column.
+        _, firsts, members = np.unique(groups, return_index=True, return_inverse=True)
+        return replace(
+            self,
+            mean=mean,
+            deviation=deviation.astype(np.float32),
+            low=low,
+            high=high,
+            loadings=_divided(directions, deviation).astype(np.float16),
+            groups=np.where(groups < 0, -1, firsts[members]).astype(np.int32),
         )
 
     def with_rank(self, rank: int) -> Self:

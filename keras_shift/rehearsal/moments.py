@@ -8,6 +8,7 @@ from typing import Self
 
 import keras
 import numpy as np
+from scipy import sparse
 
 from .. import disclosure
 from ..aliases import State
@@ -165,6 +166,10 @@ class Moments(Store):
             for c in self.components
         )
         return type(self)(form, tuple(moved))
+
+    def with_inputs(self, change: sparse.csr_array) -> Self:
+        components = tuple(each.with_inputs(change) for each in self.components)
+        return replace(self, form=self.form.with_width(change.shape[0] - 1), components=components)
 
     def draw(self, count: int, rng: np.random.Generator) -> Draws:
         counts = apportioned(np.array([each.weight for each in self.components]), count, rng)

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import keras
 import numpy as np
+from scipy import sparse
 
 from ..aliases import State
 from ..states import checksum, section, under
@@ -101,6 +102,13 @@ class KeptRows(Store):
             {names[k]: r._replace(labels=list(map(moved, r.labels))) for k, r in self.rows.items()},
             {names[label]: self.totals[label] for label in self.rows},
         )
+
+    def with_inputs(self, change: sparse.csr_array) -> Self:
+        def changed(x: np.ndarray) -> np.ndarray:
+            return (np.c_[x, np.ones(len(x))] @ change[:-1].T).astype(np.float32)
+
+        rows = {k: each._replace(inputs=[changed(*each.inputs)]) for k, each in self.rows.items()}
+        return replace(self, form=self.form.with_width(change.shape[0] - 1), rows=rows)
 
     def draw(self, count: int, rng: np.random.Generator) -> Draws:
         labels = sorted(self.rows)

@@ -72,6 +72,10 @@ class Form:
         ]
         return replace(self, labels=labels, classes=after if self.classes > 1 else 1)
 
+    def with_width(self, width: int) -> "Form":
+        """For a table with this many inputs."""
+        return replace(self, inputs=[([width], "float32")])
+
     def joined(self, other: "Form") -> "Form":
         """For rows of both. One fragment may give whole numbers where another gives fractions."""
         pairs = zip(self.inputs, other.inputs, strict=True)

@@ -6,6 +6,7 @@ from typing import ClassVar, NamedTuple, Self
 
 import keras
 import numpy as np
+from scipy import sparse
 
 from ..aliases import State
 from ..states import decoded, encoded
@@ -83,6 +84,10 @@ class Store(ABC):
     @abstractmethod
     def with_classes(self, positions: np.ndarray, count: int) -> Self:
         """For `count` classes, of which number `positions[k]` is today's class k."""
+
+    @abstractmethod
+    def with_inputs(self, change: sparse.csr_array) -> Self:
+        """For a table whose rows, each followed by a 1, are multiplied by `change`."""
 
     @abstractmethod
     def draw(self, count: int, rng: np.random.Generator) -> Draws:

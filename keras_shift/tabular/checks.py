@@ -1,5 +1,6 @@
 """Checking that data, a coding and a network belong together."""
 
+import itertools
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -7,20 +8,19 @@ from typing import Any
 import keras
 import numpy as np
 
-from ..data import Coding, DataError, Dataset, DataWarning
+from ..data import Coding, Column, DataError, Dataset, DataWarning
 from ..data.tables.cells.matching import match_names, with_new_names
 from ..text import counted
 from .defaults import outputs
-from .screening import withheld_features
 
 
 def recoded(dataset: Dataset, coding: Coding) -> Dataset:
     """A dataset with the coding's features, its labels counted as the coding counts them."""
     named = dataset.feature_names and coding.columns
     if named and dataset.feature_names != coding.feature_names:
-        dataset = _narrowed(dataset, coding)
+        dataset = _rearranged(dataset, coding)
     if (
-        dataset.x.shape[1:] != coding.shape
+        dataset.x.shape[1:] != coding.x_shape
         or (named and dataset.feature_names != coding.feature_names)
         or (dataset.y is not None and bool(dataset.class_names) != bool(coding.class_names))
     ):
@@ -36,19 +36,45 @@ def recoded(dataset: Dataset, coding: Coding) -> Dataset:
     return replace(dataset, y=codes[dataset.y], y_test=y_test, class_names=names)
 
 
-def _narrowed(dataset: Dataset, coding: Coding) -> Dataset:
-    """The dataset without the categories and columns that the coding has left out, if it can be."""
-    places = {name: at for at, name in enumerate(dataset.feature_names)}
-    withheld, names = withheld_features(coding), coding.feature_names
-    if any(name not in places and at not in withheld for at, name in enumerate(names)):
-        return dataset
-    taken = [-1 if at in withheld else places[name] for at, name in enumerate(names)]
+def counterparts(dataset: Dataset, coding: Coding) -> list[tuple[Column, int] | None]:
+    """For each of the coding's columns, the dataset's of that name and its start in `x`."""
+    columns = dataset.columns or tuple(map(Column, dataset.feature_names))
+    starts = itertools.accumulate((len(column.feature_names) for column in columns), initial=0)
+    found = {column.name: (column, start) for column, start in zip(columns, starts, strict=False)}
+    return [found.get(column.name) for column in coding.columns]
 
-    def narrow(x: np.ndarray | None) -> Any:
-        return None if x is None else np.pad(x, [(0, 0), (0, 1)])[:, taken]
 
-    arrays = {name: narrow(getattr(dataset, name)) for name in ("x", "x_test", "x_unlabelled")}
-    return replace(dataset, feature_names=names, columns=coding.columns, **arrays)
+def _rearranged(dataset: Dataset, coding: Coding) -> Dataset:
+    """The dataset with just the coding's columns and categories, if it has those columns."""
+    absent, empty, taken = -1, -2, list[int]()
+    for column, found in zip(coding.columns, counterparts(dataset, coding), strict=True):
+        if found is None:
+            return dataset
+        own, start = found
+        if column.kind == own.kind == "nominal":
+            places = match_names(column.categories or (), own.categories or (), keep_case=coding.keep_case)
+            taken += [absent if at < 0 else start + at for at in places]
+        elif column.kind == own.kind:
+            taken += range(start, start + len(column.feature_names))
+        elif column.name in coding.unknown:
+            taken.append(empty)
+        elif own.kind == "numeric" and np.isnan(dataset.x[:, start]).all():
+            taken += [absent] * len(column.feature_names)
+        else:
+            return dataset
+
+    def rearrange(x: np.ndarray | None) -> Any:
+        return None if x is None else np.c_[x, np.full((len(x), 2), [np.nan, 0], x.dtype)][:, taken]
+
+    arrays = {name: rearrange(getattr(dataset, name)) for name in ("x", "x_test", "x_unlabelled")}
+    given = dataset.given_coding and replace(coding, class_names=dataset.class_names)
+    return replace(
+        dataset,
+        feature_names=coding.feature_names,
+        columns=coding.columns,
+        given_coding=given,
+        **arrays,
+    )
 
 
 def gives_logits(network: keras.Model, coding: Coding) -> bool:
@@ -66,8 +92,13 @@ def gives_logits(network: keras.Model, coding: Coding) -> bool:
 
 def warn_if_unscaled(coding: Coding, x: object) -> None:
     """Warns of an array that scaling would bring much nearer to 0, as it does a file's own rows."""
-    if not isinstance(x, np.ndarray) or x.shape[1:] != coding.shape or not len(x):
+    if not isinstance(x, np.ndarray) or x.shape[1:] != coding.x_shape or not len(x):
         return
+    if coding.flags:
+        raise ValueError(
+            f"The model takes {coding.shape[0]} inputs, which also tell of empty cells. Give it the "
+            "path or the DataFrame, or else `model.coding.scale(x)`."
+        )
     sample = x[:: max(len(x) // 100, 1)].astype(float)
     if np.isfinite(sample).all() and np.square(sample).mean() > 4 * max(
         np.square(coding.scale(sample)).mean(), 0.5

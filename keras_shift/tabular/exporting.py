@@ -104,12 +104,15 @@ def _spelling(text: tf.Tensor, keep_case: bool) -> tf.Tensor:
 def _scaled(x: tf.Tensor, coding: Coding) -> tf.Tensor:
     """`Scaler.transform`, in TensorFlow's operations."""
     scaler, x = coding.scaler, tf.cast(x, tf.float64)
+    places = coding.numeric
+    flags = [tf.math.is_nan(x[:, places[name], None]) == if_empty for name, if_empty in coding.flags]
     x = tf.where(scaler.log_, tf.sign(x) * tf.math.log1p(tf.abs(x)), x)
     z = (x - scaler.mean_) / scaler.scale_
     z = tf.where(tf.math.is_finite(z), z, tf.zeros_like(z))
     beyond = tf.nn.relu(tf.abs(z) - KNEE)
     drawn_in = tf.sign(z) * (KNEE + tf.math.log1p(beyond))
-    return tf.cast(tf.where(beyond > 0, drawn_in, z), tf.float32)
+    parts = tf.where(beyond > 0, drawn_in, z), *flags
+    return tf.concat([tf.cast(part, tf.float32) for part in parts], axis=-1)
 
 
 def _decoded(outputs: tf.Tensor, coding: Coding, from_logits: bool) -> dict[str, Any]:

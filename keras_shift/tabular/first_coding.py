@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..data import Coding, Column, DataError, Dataset, DataWarning, Scaler
+from ..data import Coding, Column, DataError, Dataset, DataWarning
 from ..data.tables.cells.matching import with_new_names
 from ..data.tables.coding import FEW_ROWS
 from ..data.tables.table import fold
@@ -58,42 +58,25 @@ def _with_categories(coding: Coding, name: str, values: Sequence[str]) -> Coding
             f"{quote(name)} is not a nominal column, so it has no categories."
             f"{suggestion(name, names)} {option('nominal')} makes one of a column of numbers."
         )
-    old, start = coding.columns[at], coding.starts[at]
-    new = Column(old.name, with_new_names(old.categories or (), values, keep_case=coding.keep_case))
-    kept, end = start + len(old.categories or ()), start + len(old.feature_names)
-    added = len(new.feature_names) - len(old.categories or ())
-    config = coding.scaler.get_config()
-    for key, unchanged in (("logged", False), ("mean", 0.0), ("scale", 1.0)):
-        config[key][kept:end] = [unchanged] * added
-    return replace(
-        coding,
-        columns=(*coding.columns[:at], new, *coding.columns[at + 1 :]),
-        shape=(len(config["mean"]),),
-        scaler=Scaler.from_config(config),
-        unknown=tuple(other for other in coding.unknown if other != old.name),
-    )
+    known = coding.columns[at].categories or ()
+    new = Column(coding.columns[at].name, with_new_names(known, values, keep_case=coding.keep_case))
+    return coding.with_columns((*coding.columns[:at], new, *coding.columns[at + 1 :]))
 
 
 def _doubts(dataset: Dataset) -> list[str]:
     """Why this dataset may set a poor scale for other sites."""
     coding, doubts = dataset.coding, []
     flat = [
-        column.name
-        for column, start in zip(coding.columns, coding.starts, strict=True)
-        if column.name not in coding.unknown
-        and not column.is_text
-        and (
-            _is_flat(dataset.x[:, start])
-            if column.categories is None
-            else len(column.categories) < 2
-        )
+        name
+        for name, at in coding.numeric.items()
+        if name not in coding.unknown + coding.constant and _is_flat(dataset.x[:, at])
     ]
     if not coding.class_names and dataset.y is not None and _is_flat(dataset.y):
         flat.append(coding.target or "y")
     if len(dataset.x) < FEWEST_ROWS:
         doubts.append(
             f"No scaling rests on these {counted(len(dataset.x), 'row')}, since it would give them "
-            "away. Every column gets a logarithmic scale."
+            "away. The first site with enough rows will set it."
         )
     elif len(dataset.x) < FEW_ROWS:
         doubts.append(f"The scaling of every site rests on these {counted(len(dataset.x), 'row')}.")

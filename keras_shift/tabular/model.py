@@ -16,14 +16,15 @@ from ..data.parts import read_parts
 from ..data.sources import Source, is_source
 from ..models.fisher_model import FisherModel
 from ..models.memory import Contents
+from ..models.new_inputs import takes_new_inputs, with_inputs
 from ..models.widening import add_classes
 from ..rehearsal import Moments
 from ..text import listing, quote
 from ..wording import option
-from . import checks, defaults, exporting, screening, storage
+from . import checks, defaults, exporting, growing, screening, storage
 from .aligning import joint_classes, joint_history, output_positions
 from .backbones import finding, tuning
-from .backbones.network import FEATURES, around, check_suits
+from .backbones.network import FEATURES, around, beside_text, check_suits, splitters
 from .first_coding import first_coding
 from .history import Lesson, lessons_of
 from .pixels import check as check_pixels
@@ -155,12 +156,12 @@ class TabularModel(FisherModel):
         verbose: int | str = 0,
         **reading: Any,
     ) -> Self:
-        """A copy that has also learned this data, and any new classes in it.
+        """A copy that has also learned this data, and any new classes and categories in it.
 
         Each group of the data (`by=`) is a fragment of its own, learned in turn.
 
         Args:
-            data: What `ks.data.load` takes, or a dataset that was read with this model's coding.
+            data: What `ks.data.load` takes, or a dataset with this model's columns.
             epochs: Passes over each fragment. The default depends on its size.
             batch_size: 32 for tables and 64 for pictures, by default.
             fine_tune: Also train the backbone's last stage, by default for 3 epochs at 0.0001.
@@ -174,8 +175,13 @@ class TabularModel(FisherModel):
                 f"{option('backbone')}, and this one has none. Leave it out."
             )
         start = self.renewed()
-        dataset = start.labelled(data, **reading)
-        model = start._with_classes(dataset.class_names)._tuned(fine_tune)
+        if not isinstance(data, Dataset):
+            data = load(data, coding=start.coding, grow=start.can_grow, **reading)
+        model = start._with_classes(start.labelled(data).class_names)._tuned(fine_tune)
+        if not model.contents().fragments:
+            model.held.note_origin()  # which the sites share, however each one grows
+        model = model._with_coding(model._grown_coding(data))
+        dataset = model.labelled(data)
         if fine_tune and epochs is None:
             epochs = tuning.EPOCHS
         if learning_rate is not None:
@@ -189,7 +195,6 @@ class TabularModel(FisherModel):
                 warnings.warn(message, DataWarning, stacklevel=2)
             rows = coding.scale(part.x), coding.scale_target(part.y)
             if not model.contents().fragments:
-                model.held.note_origin()
                 defaults.start_in_secret(model.network, *rows)
             passes = defaults.epochs(lesson.rows) if epochs is None else epochs
             size = defaults.batch_size(coding) if batch_size is None else batch_size
@@ -336,21 +341,23 @@ class TabularModel(FisherModel):
     def aligned_for_merge(
         self, models: Sequence[Any], base: Any
     ) -> tuple[Sequence[Any], Any, dict[str, Any]]:
-        """Gives every model all of the classes, in one order."""
+        """Gives every model all of the classes and inputs, in one order."""
         sites = {f"Model {number}": model for number, model in enumerate(models, 1)}
         everyone = sites if base is None else {"the base": base} | sites
         if not all(isinstance(model, TabularModel) for model in everyone.values()):
             raise ValueError("A model with a coding can be merged only with others that have one.")
         codings = screening.withholding_alike([model.coding for model in everyone.values()])
-        classes = joint_classes(dict(zip(everyone, codings, strict=True)))
+        grown = growing.joint(codings)
+        classes = joint_classes(dict(zip(everyone, grown, strict=True)))
         histories = {name: model.lessons for name, model in sites.items()}
         lessons = joint_history(histories, () if base is None else base.lessons)
         width = max(len(classes), *(model.outputs_count for model in everyone.values()))
         is_tuned = any(model.is_fine_tuned for model in everyone.values())
+        coding = replace(grown[0], class_names=classes)
         aligned = [
-            each._with_classes(classes, width)._tuned(is_tuned) for each in everyone.values()
+            each._with_classes(classes, width)._tuned(is_tuned)._with_coding(coding, was)
+            for each, was in zip(everyone.values(), codings, strict=True)
         ]
-        coding = replace(codings[0], class_names=classes)
         settings = {"coding": coding, "lessons": list(map(asdict, lessons))}
         return aligned[-len(models) :], None if base is None else aligned[0], settings
 
@@ -358,6 +365,35 @@ class TabularModel(FisherModel):
     def outputs_count(self) -> int:
         """The network's outputs. A lone class has a spare beside it, for the next to take."""
         return self.network.compute_output_shape((None, *self.coding.shape))[-1]
+
+    @property
+    def can_grow(self) -> bool:
+        """Whether the network can gain inputs: only Dense layers may weigh the table's columns."""
+        if self.coding.texts:
+            return bool(beside_text(self.coding))
+        return bool(self.coding.columns) and takes_new_inputs(self.network)
+
+    def _grown_coding(self, dataset: Dataset) -> Coding:
+        coding, busy = self.coding, list[str]()
+        if not coding.columns:
+            return coding
+        if self.held.store is not None and not self.held.rest.place:
+            x = self.draw(256)[0]  # `fit`, or an earlier release, learns columns with no scale
+            busy = [name for name, at in coding.numeric.items() if np.abs(x[:, at]).max() > 1e-3]
+        return growing.grown(coding, dataset, busy, self.can_grow)
+
+    def _with_coding(self, coding: Coding, was: Coding | None = None) -> Self:
+        """This model, changed, or a wider copy, for a coding that has grown from its own."""
+        was = was or self.coding
+        if replace(was, class_names=coding.class_names) == coding or not self.can_grow:
+            self.coding = coding
+            return self
+        change, body = growing.change(was, coding), None
+        if coding.texts:
+            old, new = beside_text(was), beside_text(coding)
+            pooled = self.network.get_layer(FEATURES).output.shape[-1] - len(old)
+            change, body = change.among(old, new, pooled), splitters(coding)
+        return with_inputs(self, change, coding.shape[0], body, coding=coding)
 
     def _ready(self) -> Self:
         self.build((None, *self.coding.shape))

@@ -59,7 +59,7 @@ def screened(
             if not keeps_width:
                 names = tuple(np.array(column.categories, object)[~hidden])
                 column, x = Column(column.name, names), x[:, ~hidden]
-        if keeps_width or named or (x.shape[1] and not identifies):
+        if keeps_width or not identifies:
             columns.append(column)
             kept.append(x)
     if identifiers:
@@ -73,13 +73,32 @@ def screened(
     return _fitted(coding, np.hstack(kept), dataset.y, tuple(columns)), notes
 
 
+def common_categories(dataset: Dataset) -> dict[str, tuple[str, ...]]:
+    """The categories of each nominal column whose names may travel."""
+    ends = np.cumsum([len(column.feature_names) for column in dataset.columns], dtype=int)
+    parts = list(zip(dataset.columns, np.split(dataset.x, ends, axis=1), strict=False))
+    numbers = [x[:, 0] for column, x in parts if column.kind == "numeric"]
+    different = disclosure.different_rows(dataset.x)[0]
+    return {
+        column.name: tuple(np.array(column.categories, object)[x[different].sum(0) >= FEWEST_ROWS])
+        for column, x in parts
+        if column.categories and not _identifies(column, x, numbers)
+    }
+
+
+def scaled_to(column: Column, values: np.ndarray) -> Coding:
+    """The coding of one numeric column, from its cells in different rows."""
+    x = disclosure.without_rare_cells(values)[:, None]
+    return _rounded(Coding.fitted(x, None, [column], is_screened=True), x, len(x))
+
+
 def reveals(coding: Coding) -> str:
     """What a reader of the coding learns."""
     if not coding.columns:
         return "The coding gives the names of the classes, and each channel's mean and spread."
     sentence = (
         "The coding gives the names of the columns, categories and classes, and the mean and "
-        "spread of each column where the model was started."
+        "spread of each column at the first site that measured it."
     )
     if coding.texts:
         sentence = sentence.replace("each column", "each column, but for text,")
@@ -104,7 +123,7 @@ def withholding(coding: Coding, features: Collection[int]) -> Coding:
     """The coding in which these inputs have lost their categories' names and shares."""
     if not features:
         return coding
-    is_hidden = np.isin(np.arange(coding.shape[0]), list(features))
+    is_hidden = np.isin(np.arange(coding.x_shape[0]), list(features))
     parts = np.split(is_hidden, coding.starts[1:])
     columns = tuple(map(_withheld, coding.columns, parts))
     config = coding.scaler.get_config()
@@ -178,15 +197,7 @@ def _fitted(
     }
     target = y if like.class_names else disclosure.without_rare_values(y[:, None])[:, 0]
     coding = Coding.fitted(x, target if np.ptp(target) else y, columns, is_screened=True, **names)
-
-    scaler, flat = coding.scaler, x.reshape(-1, x.shape[-1])
-    varies = np.fmin.reduce(flat) < np.fmax.reduce(flat)
-    if coding.texts:
-        varies &= [not column.is_text for column in columns for _ in column.feature_names]
-    counts = np.maximum((~np.isnan(x)).sum(0), 1) if columns else rows
-    scale = disclosure.rounded_spread(scaler.scale_ * varies, counts)
-    scaler.mean_ = disclosure.rounded_mean(scaler.mean_, scale, counts)
-    scaler.scale_ = np.where(varies, scale, scaler.scale_)
+    coding = _rounded(coding, x, rows)
     if like.class_names:
         return coding
     if rows < FEWEST_ROWS or np.ptp(target) == 0 < np.ptp(y):
@@ -194,3 +205,16 @@ def _fitted(
     scale = disclosure.rounded_spread(np.array(coding.target_scale), rows)
     mean = disclosure.rounded_mean(np.array(coding.target_mean), scale, rows)
     return replace(coding, target_mean=float(mean), target_scale=float(scale))
+
+
+def _rounded(coding: Coding, x: np.ndarray, rows: int) -> Coding:
+    """Rounds, in place, the scaler of a coding that was just fitted to `x`."""
+    scaler, flat, columns = coding.scaler, x.reshape(-1, x.shape[-1]), coding.columns
+    varies = np.fmin.reduce(flat) < np.fmax.reduce(flat)
+    if coding.texts:
+        varies &= [not column.is_text for column in columns for _ in column.feature_names]
+    counts = np.maximum((~np.isnan(x)).sum(0), 1) if columns else rows
+    scale = disclosure.rounded_spread(scaler.scale_ * varies, counts)
+    scaler.mean_ = disclosure.rounded_mean(scaler.mean_, scale, counts)
+    scaler.scale_ = np.where(varies, scale, scaler.scale_)
+    return coding

@@ -70,6 +70,7 @@ def assemble_by(coding: Coding, name: str, table: Table, options: Options) -> Da
     """Codes the table as another was coded."""
     recoder = Recoder(coding, options)
     x, columns = recoder.inputs(table)
+    coding = recoder.coding
     table.notes += recoder.notes()
     used = {fold(column.name) for column in columns} & set(map(fold, options.drop))
     if used:

@@ -1,5 +1,6 @@
 """How a file becomes a network's inputs and labels: inferred once, and applied to any other."""
 
+import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -62,13 +63,17 @@ class Coding:
 
     Attributes:
         columns: A table's input columns, in the order of `x`. Empty for images and sequences.
-        shape: The shape of one example in `x`.
+        shape: The shape of one example as `scale` gives it: that in `x`, and then the `flags`.
         scaler: Fitted to the last axis of `x`: a table's features, or the channels.
         target: The name of the target column.
         class_names: The labels. Empty for regression.
         target_mean: What `scale_target` subtracts from a quantity.
         target_scale: What it then divides by.
-        unknown: The columns that had no value at all, and may turn out not to hold numbers.
+        unknown: The columns that have had no value at all, and may turn out not to hold numbers.
+        constant: Those that have had only one number. Neither kind has a scale of its own yet.
+        late: Those that were of these kinds, until a later site measured them.
+        flags: Inputs that say whether a numeric column has a value. Each is the column's name, and
+            whether it is an empty cell that turns the input on, or a number.
         missing: The values that the user declared to mean "no value".
         keep_case: Whether labels that differ only in letter case are different.
         is_screened: Whether it is known to describe no fewer than 10 rows.
@@ -91,12 +96,16 @@ class Coding:
     missing: tuple[str, ...] = ()
     keep_case: bool = False
     is_screened: bool = False
+    constant: tuple[str, ...] = ()
+    late: tuple[str, ...] = ()
+    flags: tuple[tuple[str, bool], ...] = ()
 
     def __post_init__(self) -> None:
         width = len(self.feature_names) if len(self.shape) == 1 else self.shape[-1]
         names = (*self.class_names, *self.missing, *self.feature_names, self.target or "")
         if not (
-            self.shape[-1] == width == len(self.scaler.mean_)
+            self.x_shape[-1] == width == len(self.scaler.mean_)
+            and {name for name, _ in self.flags} <= set(self.numeric)
             and all(isinstance(name, str) for name in names)
             and len(set(self.class_names)) == len(self.class_names)
             and math.isfinite(self.target_mean)
@@ -120,7 +129,7 @@ class Coding:
             if len(x) < FEW_ROWS:  # their spread can be tiny by chance
                 floor = np.where(scaler.log_, 0, np.abs(scaler.mean_) / len(x))
                 scaler.scale_ = np.maximum(scaler.scale_, floor)
-            fields["unknown"] = _tame_flat_columns(scaler, x, columns)
+            fields["unknown"], fields["constant"] = _tame_flat_columns(scaler, x, columns)
         if y is not None and not fields.get("class_names"):
             fields["target_mean"], fields["target_scale"] = _target_scaling(y)
         return cls(columns, x.shape[1:], scaler, **fields)
@@ -141,18 +150,56 @@ class Coding:
         widths = [len(column.feature_names) for column in self.columns]
         return np.cumsum([0, *widths])[:-1].tolist()
 
+    @property
+    def numeric(self) -> dict[str, int]:
+        """Each numeric column's place in `x`, by its name."""
+        places = zip(self.columns, self.starts, strict=True)
+        return {column.name: start for column, start in places if column.kind == "numeric"}
+
+    @property
+    def x_shape(self) -> tuple[int, ...]:
+        """The shape of one example in a dataset's `x`."""
+        return (*self.shape[:-1], self.shape[-1] - len(self.flags))
+
+    def with_columns(self, columns: Iterable[Column]) -> Self:
+        """The coding of the same columns with more categories, which are not scaled.
+
+        A column that has had no value may have become nominal.
+        """
+        columns, config, taken = tuple(columns), self.scaler.get_config(), list[int]()
+        for old, new, start in zip(self.columns, columns, self.starts, strict=True):
+            names = old.feature_names if old.kind == new.kind else ()
+            places = dict(zip(names, itertools.count(start), strict=False))
+            taken += [places.get(name, -1) for name in new.feature_names]
+        for key, unchanged in (("logged", False), ("mean", 0.0), ("scale", 1.0)):
+            config[key] = [config[key][at] if at >= 0 else unchanged for at in taken]
+        numeric = {column.name for column in columns if column.kind == "numeric"}
+        flags = tuple(flag for flag in self.flags if flag[0] in numeric)
+        return replace(
+            self,
+            columns=tuple(replace(column, missing=0) for column in columns),
+            shape=(len(taken) + len(flags),),
+            scaler=Scaler.from_config(config),
+            unknown=tuple(name for name in self.unknown if name in numeric),
+            flags=flags,
+        )
+
     def scale(self, x: np.ndarray) -> np.ndarray:
         """A dataset's `x` as a network takes it: scaled, and with no missing values."""
         x = np.asarray(x)
-        if x.shape[1:] != self.shape:
-            raise DataError(f"An example must have the shape {self.shape}. Received: {x.shape[1:]}")
+        if x.shape[1:] != self.x_shape:
+            raise DataError(
+                f"An example must have the shape {self.x_shape}. Received: {x.shape[1:]}"
+            )
         scaled = np.empty(x.shape, np.float32)
         step = max(_VALUES_AT_ONCE // math.prod(self.shape), 1)
         for start in range(0, len(x), step):
             part = x[start : start + step]
-            flat = self.scaler.transform(part.reshape(-1, self.shape[-1]))
+            flat = self.scaler.transform(part.reshape(-1, x.shape[-1]))
             scaled[start : start + step] = flat.reshape(part.shape)
-        return scaled
+        numeric = self.numeric
+        flags = [np.isnan(x[:, numeric[name]]) == if_empty for name, if_empty in self.flags]
+        return np.column_stack([scaled, *flags]) if flags else scaled
 
     def scale_target(self, y: np.ndarray) -> np.ndarray:
         """A dataset's `y` as a network learns it: classes as they are, quantities as a column."""
@@ -183,6 +230,9 @@ class Coding:
             "missing": list(self.missing),
             "keep_case": self.keep_case,
             "is_screened": self.is_screened,
+            "constant": list(self.constant),
+            "late": list(self.late),
+            "flags": list(map(list, self.flags)),
         } | ({"texts": list(self.texts)} if self.texts else {})
 
     @classmethod
@@ -194,7 +244,7 @@ class Coding:
         del fields["format_version"]
         if config["format_version"] > _FORMAT_VERSION:
             raise DataError("This coding comes from a later release. Upgrade keras-shift.")
-        texts = fields.pop("texts", ())
+        texts, fields["flags"] = fields.pop("texts", ()), tuple(map(tuple, config.get("flags", ())))
         fields["columns"] = tuple(
             Column(name, None if categories is None else tuple(categories), is_text=name in texts)
             for name, categories in config["columns"]
@@ -212,12 +262,12 @@ class Coding:
 
 def _tame_flat_columns(
     scaler: Scaler, x: np.ndarray, columns: tuple[Column, ...]
-) -> tuple[str, ...]:
-    """Puts constant and empty columns on a logarithmic scale, and names the empty ones.
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Puts the empty and the constant columns on a logarithmic scale, and names both kinds.
 
     Nothing says how large their values will be elsewhere, and a logarithm suits any size.
     """
-    empty, at = [], 0
+    empty, constant, at = list[str](), list[str](), 0
     for column in columns:
         values = x[:, at][~np.isnan(x[:, at])] if column.kind == "numeric" else None
         if values is not None and not (values != values[:1]).any():
@@ -225,9 +275,9 @@ def _tame_flat_columns(
             scaler.log_[at] = True
             scaler.mean_[at] = math.copysign(math.log1p(abs(value)), value)
             scaler.scale_[at] = 1.0 if value else 2.0
-            empty += [] if len(values) else [column.name]
+            (constant if len(values) else empty).append(column.name)
         at += len(column.feature_names)
-    return tuple(empty)
+    return tuple(empty), tuple(constant)
 
 
 def _target_scaling(y: np.ndarray) -> tuple[float, float]:

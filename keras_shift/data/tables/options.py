@@ -46,6 +46,7 @@ class Options:
     sheet: str | None = None
     image_size: int | None = None
     data_dir: str | os.PathLike[str] | None = None
+    grow: bool = False
     keep: tuple[str, ...] = ()
     expected: frozenset[str] = frozenset()
     shape: tuple[int, ...] | None = None
@@ -70,7 +71,7 @@ class Options:
         given["missing"] += coding.missing
         given["keep_case"] = coding.keep_case
         expected = frozenset(fold(column.name) for column in coding.columns)
-        return cls(**given, expected=expected, shape=coding.shape)
+        return cls(**given, expected=expected, shape=coding.x_shape)
 
     @property
     def wanted(self) -> set[str]:

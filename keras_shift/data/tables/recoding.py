@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...disclosure import FEWEST_ROWS
 from ...text import counted, listing, quote, suggestion
 from ...wording import option
 from ..errors import DataError
 from .cells.categories import is_number, read_categories, spellings
 from .cells.cleaning import clean
-from .cells.features import Feature, one_hot, read_text
-from .cells.matching import absence, match_columns, match_names
+from .cells.features import MOST_CATEGORIES, Feature, one_hot, read_text
+from .cells.matching import absence, match_columns, match_names, with_new_names
 from .cells.numerals import Numerals
 from .cells.target import FEW_CLASSES, Target
 from .coding import Coding, Column
@@ -30,32 +31,30 @@ class Recoder:
     """Codes one file, whole or part by part. `notes` then covers all of the parts."""
 
     def __init__(self, coding: Coding, options: Options) -> None:
-        self._coding, self._options = coding, options
+        self._options = options
         self._decimal_marks: dict[str, str] = {}
         self._new: dict[str, Counter[str]] = defaultdict(Counter)
         self._rows = 0
-        numeric = [
-            (column.name, start)
-            for column, start in zip(coding.columns, coding.starts, strict=True)
-            if column.kind == "numeric"
-        ]
-        self._numeric = [name for name, _ in numeric]
-        self._numeric_at = [start for _, start in numeric]
-        self._spread = _Spread(len(numeric) if coding.columns else coding.shape[-1])
+        self._use(coding)
+
+    def _use(self, coding: Coding) -> None:
+        self.coding, self._numeric = coding, coding.numeric
+        self._spread = _Spread(len(self._numeric) if coding.columns else coding.shape[-1])
 
     def inputs(self, table: Table) -> tuple[np.ndarray, tuple[Column, ...]]:
         """Cleans the table, and returns its unscaled `x` and its columns."""
-        coding = self._coding
+        coding = self.coding
         clean(table, self._options, {fold(c.name): c.categories or () for c in coding.columns})
         if table.block is not None or not coding.columns:
             shape = None if table.block is None else table.block.shape[1:]
-            if table.block is None or shape != coding.shape:
+            if table.block is None or shape != coding.x_shape:
                 raise DataError(
                     f"{table.source} holds {_inputs(shape)}, but the coding is for "
                     f"{_inputs(None if coding.columns else coding.shape)}."
                 )
             sample = table.block[:: max(len(table.block) // 100, 1)]
-            self._spread.add(coding.scale(sample).reshape(-1, coding.shape[-1]))
+            scaled = coding.scale(sample)[..., : shape[-1]]
+            self._spread.add(scaled.reshape(-1, shape[-1]))
             return table.block, ()
 
         found = match_columns(table, [column.name for column in coding.columns])
@@ -66,37 +65,40 @@ class Recoder:
         numeric = [cells for column, cells in pairs if column.kind == "numeric"]
         numerals = Numerals(table, numeric, self._options, self._decimal_marks)
         features = [
-            read_text(table, cells) if column.is_text else self._feature(numerals, column, cells)
+            read_text(table, cells) if column.is_text else self._feature(table, numerals, column, cells)
             for column, cells in pairs
         ]
         x = one_hot(table.source, features)
         self._rows += len(x)
-        at = self._numeric_at
-        self._spread.add(np.where(np.isnan(x[:, at]), np.nan, coding.scale(x)[:, at]))
-        return x, tuple(feature.column(table.own) for feature in features)
+        columns = tuple(feature.column(table.own) for feature in features)
+        if self._options.grow and (grown := coding.with_columns(columns)) != coding:
+            self._use(replace(grown, is_screened=False))
+        at = list(self._numeric.values())
+        self._spread.add(np.where(np.isnan(x[:, at]), np.nan, self.coding.scale(x)[:, at]))
+        return x, columns
 
     def target_column(self, table: Table) -> Cells | None:
         """The column that the user named, or the coding's target, or the file's declared one."""
-        inputs = [column.name for column in self._coding.columns]
+        inputs = [column.name for column in self.coding.columns]
         if self._options.target is not None:
             named = table.find(self._options.target, "target")
             if named in match_columns(table, inputs):
                 raise DataError(
                     f"{table.source}: {quote(named.name)} is one of the coding's inputs, so it "
                     "cannot be the target. Name the column that holds "
-                    f"{quote(self._coding.target)}."
+                    f"{quote(self.coding.target)}."
                 )
             return named
-        if self._coding.target is None:
+        if self.coding.target is None:
             return None
-        *taken, found = match_columns(table, [*inputs, self._coding.target])
+        *taken, found = match_columns(table, [*inputs, self.coding.target])
         if found is None and len(table.outputs or ()) == 1:
             found = next((c for c in table.columns if c.name in (table.outputs or ())), None)
         return None if found in taken else found
 
     def labels(self, table: Table, cells: Cells) -> Target:
         """The target's values. New classes follow the coding's own."""
-        coding = self._coding
+        coding = self.coding
         if not coding.class_names:
             numerals = Numerals(table, [cells], self._options, self._decimal_marks)
             values = numerals.read(cells, required=True)
@@ -132,21 +134,22 @@ class Recoder:
 
     def notes(self) -> list[str]:
         """What the rows so far held that the coding did not expect."""
-        known = {column.name: column.categories or () for column in self._coding.columns}
+        known = {column.name: column.categories or () for column in self.coding.columns}
         notes = [
             f"{quote(name)} has values that the coding does not know, in "
             f"{counted(new.total(), 'row')}: {listing(filter(None, new), 5)}. They count as no "
             f"value.{suggestion(next(iter(new)), known[name])}"
             for name, new in self._new.items()
         ]
-        names = np.array(self._numeric or ["the inputs"] * self._coding.shape[-1], object)
-        if self._coding.columns and not self._numeric:
+        names = np.array(list(self._numeric) or ["the inputs"] * self.coding.shape[-1], object)
+        if self.coding.columns and not self._numeric:
             return notes
         empty = [n for n in names[self._spread.count == 0] if n not in self._new]
         if empty and self._rows >= _ENOUGH_ROWS:
             notes.append(f"No row has a value for {listing(empty)}.")
         off = dict.fromkeys(names[self._spread.is_off()])
-        if far := [name for name in off if name not in self._coding.unknown]:
+        unscaled = self.coding.unknown + self.coding.constant * self._options.grow
+        if far := [name for name in off if name not in unscaled]:
             notes.append(
                 f"The scale of {listing(far) if self._numeric else far[0]} is far from the "
                 "coding's. Convert values that are in other units, and name a code for \"no "
@@ -154,19 +157,32 @@ class Recoder:
             )
         return notes
 
-    def _feature(self, numerals: Numerals, column: Column, cells: Cells) -> Feature:
+    def _feature(self, table: Table, numerals: Numerals, column: Column, cells: Cells) -> Feature:
         if column.categories is None:
-            values = numerals.read(cells, required=column.name not in self._coding.unknown)
+            values = numerals.read(cells, required=column.name not in self.coding.unknown)
             if values is not None:
                 return Feature(column.name, values.astype(np.float32))
-            self._codes(column, cells)
+        if self._options.grow:
+            column = self._grown(table, column, cells)
+        codes = self._codes(column, cells)
+        if column.categories is None:
             return Feature(column.name, np.full(len(cells), np.nan, np.float32))
-        return Feature(column.name, self._codes(column, cells), column.categories)
+        return Feature(column.name, codes, column.categories)
+
+    def _grown(self, table: Table, column: Column, cells: Cells) -> Column:
+        """The column with the new categories that enough rows have, the commonest first."""
+        found = read_categories(table, replace(cells, declared=None), self._options)
+        counts, known = found.counts(), column.categories or ()
+        order = np.argsort(-counts, kind="stable")
+        common = [found.names[at] for at in order if counts[at] >= FEWEST_ROWS]
+        names = with_new_names(known, common, keep_case=self.coding.keep_case)
+        names = names[: max(MOST_CATEGORIES, len(known))]
+        return Column(column.name, names) if names else column
 
     def _codes(self, column: Column, cells: Cells) -> np.ndarray:
         """Each row's category, or -1. Counts the values that are none of them."""
         codes, names = found = spellings(cells)
-        positions = match_names(names, column.categories or (), keep_case=self._coding.keep_case)
+        positions = match_names(names, column.categories or (), keep_case=self.coding.keep_case)
         for name, position, size in zip(names, positions, found.counts().tolist(), strict=True):
             if position < 0:
                 new = self._new[column.name]

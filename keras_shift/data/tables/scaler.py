@@ -85,7 +85,7 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         z = _table(x).astype(float)
         if z.shape[1] != len(self.mean_):
             raise DataError(f"x has {z.shape[1]} columns; the Scaler knows {len(self.mean_)}.")
-        z[:, self.log_] = _signed_log(z[:, self.log_])
+        z[:, self.log_] = signed_log(z[:, self.log_])
         z -= self.mean_
         z /= self.scale_
         z[np.isnan(z)] = 0
@@ -158,7 +158,7 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         def measured(column: np.ndarray) -> np.ndarray:
             return column if is_exact else disclosure.without_rare_cells(column)
 
-        plain, logged = measured(values), measured(_signed_log(values))
+        plain, logged = measured(values), measured(signed_log(values))
         if ((plain == 0) | (plain == 1)).all():
             return False, plain.mean(), 1.0
         log = _skew(plain) > max(1, _skew(logged)) if self.log == "auto" else bool(self.log)
@@ -184,7 +184,7 @@ def _table(x: ArrayLike) -> np.ndarray:
     return x
 
 
-def _signed_log(x: np.ndarray) -> np.ndarray:
+def signed_log(x: np.ndarray) -> np.ndarray:
     return np.sign(x) * np.log1p(np.abs(x))
 
 

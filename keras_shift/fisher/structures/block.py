@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 import keras
 import numpy as np
 import tensorflow as tf
+from scipy import sparse
 
 from ...aliases import Key, Shape
 from ..gradients import ExampleGradients
@@ -58,6 +59,10 @@ class Block(ABC):
     def _taken(self, shapes: dict[Key, Shape], index: np.ndarray) -> Arrays:
         """The arrays for `shapes`, whose i-th parameter is our `index[i]`-th, or new at −1."""
 
+    @abstractmethod
+    def _mapped(self, matrix: sparse.csr_array) -> Arrays:
+        """The arrays if every example's flat gradient were multiplied by `matrix`."""
+
     def floats_per_example(self) -> int:
         """The memory that `measure` needs for each row, beyond the taps'."""
         return 0
@@ -91,6 +96,21 @@ class Block(ABC):
         index = [np.where(s < 0, -1, s + starts.get(key, 0)).ravel() for key, s in sources.items()]
         shapes = {key: source.shape for key, source in sources.items()}
         return replace(self, shapes=shapes, arrays=self._taken(shapes, np.concatenate(index)))
+
+    def with_inputs(self, kernel: Key, bias: Key | None, change: sparse.csr_array) -> Self:
+        """The block of a Dense layer whose inputs, and then a 1, are multiplied by `change`."""
+        if kernel not in self.shapes:
+            return self
+        units = self.shapes[kernel][-1]
+        shapes = self.shapes | {kernel: (change.shape[0] - 1, units)}
+        parts = {
+            (key, key): sparse.eye_array(math.prod(shape)) for key, shape in self.shapes.items()
+        }
+        parts[kernel, kernel] = sparse.kron(change[:-1, :-1], sparse.eye_array(units))
+        if bias is not None:
+            parts[kernel, bias] = sparse.kron(change[:-1, -1:], sparse.eye_array(units))
+        matrix = sparse.block_array([[parts.get((a, b)) for b in shapes] for a in shapes])
+        return replace(self, shapes=shapes, arrays=self._mapped(sparse.csr_array(matrix, dtype="f")))
 
     def over(self, shapes: Mapping[Key, Shape]) -> Self:
         """The block for a subset or a superset of its weights."""

@@ -6,6 +6,7 @@ from typing import Any, Self
 import keras
 import numpy as np
 import tensorflow as tf
+from scipy import sparse
 
 from ...aliases import Key, Shape
 from ..gradients import ExampleGradients
@@ -40,3 +41,7 @@ class Diagonal(Block):
     def _taken(self, shapes: dict[Key, Shape], index: np.ndarray) -> Arrays:
         (shape,) = shapes.values()
         return {"squares": taken(self.diagonal(), index).reshape(shape)}
+
+    def _mapped(self, matrix: sparse.csr_array) -> Arrays:
+        squares = matrix.power(2) @ self.diagonal()
+        return {"squares": squares.reshape(-1, self.arrays["squares"].shape[-1])}

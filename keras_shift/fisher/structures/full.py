@@ -6,6 +6,7 @@ from typing import Any, Self
 import keras
 import numpy as np
 import tensorflow as tf
+from scipy import sparse
 
 from ...aliases import Key, Shape
 from ..gradients import ExampleGradients
@@ -68,3 +69,6 @@ class Full(Block):
 
     def _taken(self, shapes: dict[Key, Shape], index: np.ndarray) -> Arrays:
         return {"matrix": taken(self.arrays["matrix"], index)}
+
+    def _mapped(self, matrix: sparse.csr_array) -> Arrays:
+        return {"matrix": matrix @ (matrix @ self.arrays["matrix"]).T}

@@ -6,6 +6,7 @@ from typing import Any, Self
 import keras
 import numpy as np
 import tensorflow as tf
+from scipy import sparse
 
 from ...aliases import Key, Shape
 from ..gradients import ExampleGradients
@@ -82,4 +83,12 @@ class Kronecker(Block):
             "inputs": taken(self.arrays["inputs"], rows),
             "outputs": taken(self.arrays["outputs"], columns),
             "squares": taken(self.diagonal(), index.ravel()).reshape(index.shape),
+        }
+
+    def _mapped(self, matrix: sparse.csr_array) -> Arrays:
+        rows, before = matrix[:: self.units, :: self.units], self.arrays["inputs"]
+        return {
+            "inputs": rows @ (rows @ before).T,
+            "outputs": self.arrays["outputs"],
+            "squares": rows.power(2) @ self.arrays["squares"],
         }

@@ -11,9 +11,10 @@ from ...wording import option
 from .. import defaults, pixels
 from .finding import PICTURES, TEXT, Backbone
 from .pretrained import Pretrained
-from .text_layers import MeanOfTokens, Text, Tokens
+from .text_layers import BesideText, MeanOfTokens, Text, Tokens
 
 FEATURES = "features"  # the layer that gives the head its inputs
+_TEXT, _BESIDE = "text", "beside_text"
 
 
 def check_suits(coding: Coding, has_backbone: bool) -> None:
@@ -65,8 +66,8 @@ def _of_pictures(backbone: Backbone, inputs: KerasTensor, named: str | None) -> 
 
 
 def _of_table(backbone: Backbone, coding: Coding, inputs: KerasTensor) -> KerasTensor:
-    network, places = backbone.network, list(zip(coding.columns, coding.starts, strict=True))
-    x = Text([start for column, start in places if column.is_text], name="text")(inputs)
+    network, splitting = backbone.network, splitters(coding)
+    x = splitting[_TEXT](inputs)
     if backbone.tokenizer is not None:
         tokens = Tokens(backbone.tokenizer, sorted({*network.input, "padding_mask"}))(x)
         outputs = Pretrained(network)({name: tokens[name] for name in network.input})
@@ -79,15 +80,23 @@ def _of_table(backbone: Backbone, coding: Coding, inputs: KerasTensor) -> KerasT
             f"The backbone {backbone.name} does not take strings. Give one that begins with its "
             f"tokenizer, such as a TextVectorization layer, or a preset such as {TEXT}."
         )
-    others = [
-        start + at
-        for column, start in places
-        if not column.is_text
-        for at in range(len(column.feature_names))
-    ]
-    if not others:
+    if _BESIDE not in splitting:
         return x
-    return layers.Concatenate(dtype="float32")([x, keras.ops.take(inputs, others, axis=1)])
+    return layers.Concatenate(dtype="float32")([x, splitting[_BESIDE](inputs)])
+
+
+def splitters(coding: Coding) -> dict[str, keras.Layer]:
+    """New layers, by name, that take a row's text and any other inputs that it has."""
+    places = zip(coding.columns, coding.starts, strict=True)
+    starts = [start for column, start in places if column.is_text]
+    found = [Text(starts, name=_TEXT), BesideText(starts, name=_BESIDE, dtype="float32")]
+    return {each.name: each for each in found[: 1 + bool(beside_text(coding))]}
+
+
+def beside_text(coding: Coding) -> list[int]:
+    """The places of the inputs that are no text. They come last among the head's."""
+    is_text = [column.is_text for column in coding.columns for _ in column.feature_names]
+    return [at for at, skip in enumerate(is_text + [False] * len(coding.flags)) if not skip]
 
 
 def _as_taken(network: keras.Model, x: KerasTensor) -> Any:

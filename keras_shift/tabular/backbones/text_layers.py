@@ -40,6 +40,25 @@ class Text(keras.Layer):
 
 
 @keras.saving.register_keras_serializable(package="keras_shift")
+class BesideText(keras.Layer):
+    """A row's other inputs: all but the text columns whose bytes begin at `starts`."""
+
+    def __init__(self, starts: Sequence[int], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.starts = tuple(starts)
+
+    def places(self, width: int) -> list[int]:
+        texts = {start + at for start in self.starts for at in range(TEXT_BYTES)}
+        return [at for at in range(width) if at not in texts]
+
+    def call(self, x: Any) -> Any:
+        return ops.take(x, self.places(x.shape[1]), axis=1)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"starts": self.starts}
+
+
+@keras.saving.register_keras_serializable(package="keras_shift")
 class Tokens(keras.Layer):
     """The inputs, by their `names`, that a KerasHub preprocessor makes of strings.
 

@@ -16,7 +16,7 @@ from . import dates
 from .categories import note_misspellings, read_categories
 from .numerals import Numerals
 
-_MOST_CATEGORIES = 256
+MOST_CATEGORIES = 256
 _INDEX = re.compile(r"|unnamed: ?0(\.\d+)?|__index_level_\d+__")
 _IDENTIFIER = re.compile(
     r"(.*[^a-z]|patient|user|customer|subject|sample|record|row|case)?(id|uuid|identifier)"
@@ -74,7 +74,7 @@ def read_feature(
         if all(any(dates.parse(text, order) for order in dates.ORDERS) for text in sample):
             return f"it holds dates, which {option('by')} can turn into fragments"
         count = len(distinct)
-        if count > min(_MOST_CATEGORIES, max(20, present / 2)) or count == present >= 10:
+        if count > min(MOST_CATEGORIES, max(20, present / 2)) or count == present >= 10:
             if 2 * pc.match_substring_regex(distinct, _SENTENCE).true_count > count:
                 return (
                     f"it is free text, which {option('text', cells.name)} reads with a pretrained "
