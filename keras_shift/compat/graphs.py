@@ -77,19 +77,22 @@ def _within(graph: keras.Model, node: Any, split: Callable[[], Halves]) -> Halve
 
 
 def first_users(
-    model: keras.Layer, passes: Callable[[Any], bool]
+    model: keras.Layer, passes: Callable[[Any], bool], after: keras.Layer | None = None
 ) -> tuple[list[Any], list[Any]] | None:
     """The operations for which `passes` holds that the inputs flow through, and those after them.
 
-    None for a model with its own `call`, or one that uses such an operation twice.
+    With `after`, it is that layer's output that is followed. None for a model with its own `call`, or one
+    that uses such an operation twice.
     """
     graph = model._functional if isinstance(model, keras.Sequential) else model
     if not is_graph(model):
         return None
     nodes = [n for d in sorted(graph._nodes_by_depth)[::-1] for n in graph._nodes_by_depth[d]]
-    carriers, passed, users = set(map(id, graph.inputs)), list[Any](), list[Any]()
+    carriers, passed, users = set(map(id, () if after else graph.inputs)), list[Any](), list[Any]()
     for node in nodes:
-        if carriers & set(map(id, node.input_tensors)):
+        if node.operation is after:
+            carriers = set(map(id, node.outputs))
+        elif carriers & set(map(id, node.input_tensors)):
             (passed if passes(node.operation) else users).append(node.operation)
             carriers |= set(map(id, node.outputs)) if passes(node.operation) else set()
     calls = Counter(id(node.operation) for node in nodes)

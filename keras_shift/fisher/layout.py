@@ -44,7 +44,7 @@ def covering(posterior: Posterior, weights: Weights, structure: str) -> Posterio
 
 
 def outgrown(posterior: Posterior, weights: Weights, structure: str) -> Posterior:
-    """`posterior` with Kronecker factors, if its one full matrix has become too large for "auto"."""
+    """`posterior` with Kronecker factors, if its full matrix has become too large for "auto"."""
     is_small = count_parameters(posterior.shapes) <= _AUTO_FULL_PARAMETERS
     if structure != "auto" or is_small or posterior.blocks[0].kind != "full":
         return posterior

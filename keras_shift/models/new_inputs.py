@@ -46,7 +46,9 @@ class Change(NamedTuple):
         matrix = self.matrix[[*new, -1]][:, [*old, -1]]
         places = {at: before + i for i, at in enumerate(old)}
         sources = [*range(before), *(places.get(at, -1) for at in self.sources[new])]
-        return Change(sparse.block_diag([sparse.eye_array(before), matrix], "csr"), np.array(sources))
+        return Change(
+            sparse.block_diag([sparse.eye_array(before), matrix], "csr"), np.array(sources)
+        )
 
     def kernel(self, kernel: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The kernel and bias that give the same outputs. They ignore each added input."""
@@ -83,7 +85,8 @@ def with_inputs(
             Then it is the head that must take new inputs.
         **settings: Those that the copy has otherwise.
     """
-    passed, users = first_users(model.held.cut.head if body else model.network, _passes) or ([], [])
+    first = model.network.get_layer(model.held.cut.name) if body else None
+    passed, users = first_users(model.network, _passes, first) or ([], [])
     copier, remade = Copier(), {id(each) for each in passed + users}
 
     def clone(layer: keras.Layer) -> keras.Layer:

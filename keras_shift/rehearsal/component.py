@@ -147,7 +147,7 @@ class Component:
         deviation = np.sqrt(np.maximum(np.square(directions).sum(0) + matrix.power(2) @ alone, 0))
         up, down = matrix.maximum(0), matrix.minimum(0)
         low, high = up @ self.low + down @ self.high, up @ self.high + down @ self.low
-        mean, low, high = np.array([matrix @ self.mean, low, high] + offset, np.float32)
+        mean, low, high = (np.array([matrix @ self.mean, low, high]) + offset).astype(np.float32)
         taken = (matrix != 0).astype(int)
         groups = np.where(taken.sum(1) == 1, taken @ self.groups, -1)
         # A group's number is the place of its first column.

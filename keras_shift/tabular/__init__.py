@@ -3,7 +3,15 @@
 from .defaults import network as default_network
 from .defaults import outputs as output_count
 from .exporting import input_names
+from .growing import gains
 from .model import TabularModel
 from .pixels import shape_for as picture_shape
 
-__all__ = ["TabularModel", "default_network", "input_names", "output_count", "picture_shape"]
+__all__ = [
+    "TabularModel",
+    "default_network",
+    "gains",
+    "input_names",
+    "output_count",
+    "picture_shape",
+]

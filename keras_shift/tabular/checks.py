@@ -52,7 +52,9 @@ def _rearranged(dataset: Dataset, coding: Coding) -> Dataset:
             return dataset
         own, start = found
         if column.kind == own.kind == "nominal":
-            places = match_names(column.categories or (), own.categories or (), keep_case=coding.keep_case)
+            places = match_names(
+                column.categories or (), own.categories or (), keep_case=coding.keep_case
+            )
             taken += [absent if at < 0 else start + at for at in places]
         elif column.kind == own.kind:
             taken += range(start, start + len(column.feature_names))
@@ -96,8 +98,8 @@ def warn_if_unscaled(coding: Coding, x: object) -> None:
         return
     if coding.flags:
         raise ValueError(
-            f"The model takes {coding.shape[0]} inputs, which also tell of empty cells. Give it the "
-            "path or the DataFrame, or else `model.coding.scale(x)`."
+            f"The model takes {coding.shape[0]} inputs, which also tell of empty cells. Give it "
+            "the path or the DataFrame, or else `model.coding.scale(x)`."
         )
     sample = x[:: max(len(x) // 100, 1)].astype(float)
     if np.isfinite(sample).all() and np.square(sample).mean() > 4 * max(

@@ -105,7 +105,9 @@ def _scaled(x: tf.Tensor, coding: Coding) -> tf.Tensor:
     """`Scaler.transform`, in TensorFlow's operations."""
     scaler, x = coding.scaler, tf.cast(x, tf.float64)
     places = coding.numeric
-    flags = [tf.math.is_nan(x[:, places[name], None]) == if_empty for name, if_empty in coding.flags]
+    flags = [
+        tf.math.is_nan(x[:, places[name], None]) == if_empty for name, if_empty in coding.flags
+    ]
     x = tf.where(scaler.log_, tf.sign(x) * tf.math.log1p(tf.abs(x)), x)
     z = (x - scaler.mean_) / scaler.scale_
     z = tf.where(tf.math.is_finite(z), z, tf.zeros_like(z))

@@ -103,10 +103,8 @@ def change(old: Coding, new: Coding) -> Change:
 
     matrix = sparse.lil_array((new.shape[0] + 1, old.shape[0] + 1))
     matrix[np.append(np.flatnonzero(sources >= 0), -1), np.append(sources[sources >= 0], -1)] = 1
-    for name in set(new.late) & set(new.numeric):
+    for name in rescaled(old, new):
         was_scale, scale, at = _Scale.of(old, name), _Scale.of(new, name), new.numeric[name]
-        if was_scale == scale:
-            continue
         if name in old.unknown + old.constant:  # the input was always 0, so it starts anew
             row = np.zeros((1, width))
             row[0, at] = np.nan if name in old.unknown else was_scale.values(np.zeros(1))[0]
@@ -122,7 +120,13 @@ def change(old: Coding, new: Coding) -> Change:
     return Change(sparse.csr_array(matrix), sources)
 
 
-def added(old: Coding, new: Coding) -> list[str]:
+def rescaled(old: Coding, new: Coding) -> set[str]:
+    """The columns to which `new` gives another scale."""
+    late = set(new.late) & set(new.numeric)
+    return {name for name in late if _Scale.of(old, name) != _Scale.of(new, name)}
+
+
+def gains(old: Coding, new: Coding) -> list[str]:
     """What `new` has gained, in words."""
     known, flags = set(old.feature_names), dict(old.flags)
     unscaled = set(old.unknown + old.constant) - set(new.unknown + new.constant)
@@ -141,7 +145,9 @@ def _with_categories(coding: Coding, dataset: Dataset) -> Coding:
         names = with_new_names(column.categories or (), more, keep_case=coding.keep_case)
         columns.append(Column(column.name, names) if more else column)
     wider = coding.with_columns(columns)
-    return replace(wider, late=coding.late + tuple(n for n in coding.unknown if n not in wider.unknown))
+    return replace(
+        wider, late=coding.late + tuple(n for n in coding.unknown if n not in wider.unknown)
+    )
 
 
 def _measured(coding: Coding, name: str, values: np.ndarray) -> Coding:
@@ -196,7 +202,9 @@ def _spelt_as(coding: Coding, columns: Sequence[Column]) -> list[Column]:
     result = []
     for own, column in zip(coding.columns, columns, strict=True):
         names = list(column.categories or ())
-        for name, at in zip(own.categories or (), _places(own, column, coding.keep_case), strict=True):
+        for name, at in zip(
+            own.categories or (), _places(own, column, coding.keep_case), strict=True
+        ):
             names[at] = name
         result.append(replace(column, categories=tuple(names)) if own.categories else column)
     return result

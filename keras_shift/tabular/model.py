@@ -385,6 +385,13 @@ class TabularModel(FisherModel):
     def _with_coding(self, coding: Coding, was: Coding | None = None) -> Self:
         """This model, changed, or a wider copy, for a coding that has grown from its own."""
         was = was or self.coding
+        learned = (set(was.late) - set(was.constant)) & set(was.numeric)
+        if not self.can_grow and growing.rescaled(was, coding) & learned:
+            raise ValueError(
+                f"The sites each gave {listing(sorted(learned))} a scale of their own, and only a "
+                "network that begins with Dense layers can be converted. Train in turn, or start "
+                "from a site that has values there."
+            )
         if replace(was, class_names=coding.class_names) == coding or not self.can_grow:
             self.coding = coding
             return self

@@ -114,7 +114,8 @@ def _of_pictures(x: np.ndarray, y: np.ndarray, owners: np.ndarray) -> Task:
     import keras_hub
 
     backbone = keras_hub.models.Backbone.from_preset(_RESNET)
-    converter = keras_hub.layers.ImageConverter.from_preset(_RESNET, image_size=(_PIXELS, _PIXELS))
+    converter = keras_hub.layers.ImageConverter.from_preset(_RESNET)
+    converter.image_size = (_PIXELS, _PIXELS)  # a timm preset ignores it as an argument
     middle = backbone.pyramid_outputs["P4"]
     trunk, last_stage = keras.Model(backbone.input, middle), keras.Model(middle, backbone.output)
     maps = _outputs(keras.Sequential([converter, trunk]), np.float32(x))

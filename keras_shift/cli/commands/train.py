@@ -15,6 +15,7 @@ from ..hardware import Hardware
 from ..report.blocks import Block, Paragraph
 from ..text import counted
 
+_MOST_NAMED = 8
 _SLOW = 500_000  # values in `x`, beyond which each epoch is shown
 
 
@@ -46,7 +47,7 @@ def _train(arguments: argparse.Namespace, hardware: Hardware, out: destination.M
         metrics = scores.metrics_for(model)
         who = "A trial run on the other rows" if rows.is_trial else "The model"
         blocks.append(Paragraph(f"{who} scores this on held-out rows of {dataset.name}:"))
-        measured = scores.measure(model, rows.test, metrics)
+        measured = scores.measure(model, model.labelled(rows.test), metrics)
         blocks.append(scores.table(measured, metrics))
         blocks += scores.against_guessing(measured, rows.test)
         if len(rows.training.x) < len(dataset.x) and not rows.is_trial:
@@ -58,6 +59,9 @@ def _train(arguments: argparse.Namespace, hardware: Hardware, out: destination.M
         model = _trained(start, dataset, arguments)
     out.save(model)
 
+    if gained := ks.tabular.gains(start.coding, model.coding):
+        more = f", and {len(gained) - _MOST_NAMED} more" * (len(gained) > _MOST_NAMED)
+        blocks.insert(0, Paragraph(f"New inputs: {', '.join(gained[:_MOST_NAMED])}{more}."))
     if new := len(model.coding.class_names) - len(start.coding.class_names):
         blocks.insert(0, Paragraph(f"It was widened by {counted(new, 'class', 'classes')}."))
     terminal.show([description.of_written(model, arguments.out, blocks)], everything=True)
@@ -80,7 +84,7 @@ def _start(arguments: argparse.Namespace, hardware: Hardware) -> tuple[TabularMo
         model = model_file.started(dataset, hardware, arguments)
     else:
         model = model_file.opened(arguments.start, hardware, arguments)
-        dataset = model_options.load(arguments, coding=model.coding)
+        dataset = model_options.load(arguments, coding=model.coding, grow=model.can_grow)
         if arguments.rehearsal:
             with users_input(), hardware.strategy.scope():
                 model = model.with_rehearsal(model_file.rehearsal(arguments.rehearsal))
@@ -89,7 +93,8 @@ def _start(arguments: argparse.Namespace, hardware: Hardware) -> tuple[TabularMo
     with users_input():
         if arguments.strength is not None:
             model.strength = arguments.strength
-        return model, model.labelled(dataset)
+        model.labelled(dataset)  # which refuses data with no target
+    return model, dataset
 
 
 def _trained(

@@ -65,7 +65,9 @@ class Recoder:
         numeric = [cells for column, cells in pairs if column.kind == "numeric"]
         numerals = Numerals(table, numeric, self._options, self._decimal_marks)
         features = [
-            read_text(table, cells) if column.is_text else self._feature(table, numerals, column, cells)
+            read_text(table, cells)
+            if column.is_text
+            else self._feature(table, numerals, column, cells)
             for column, cells in pairs
         ]
         x = one_hot(table.source, features)

@@ -110,7 +110,9 @@ class Block(ABC):
         if bias is not None:
             parts[kernel, bias] = sparse.kron(change[:-1, -1:], sparse.eye_array(units))
         matrix = sparse.block_array([[parts.get((a, b)) for b in shapes] for a in shapes])
-        return replace(self, shapes=shapes, arrays=self._mapped(sparse.csr_array(matrix, dtype="f")))
+        return replace(
+            self, shapes=shapes, arrays=self._mapped(sparse.csr_array(matrix, dtype="f"))
+        )
 
     def over(self, shapes: Mapping[Key, Shape]) -> Self:
         """The block for a subset or a superset of its weights."""
