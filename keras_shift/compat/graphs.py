@@ -81,8 +81,8 @@ def first_users(
 ) -> tuple[list[Any], list[Any]] | None:
     """The operations for which `passes` holds that the inputs flow through, and those after them.
 
-    With `after`, it is that layer's output that is followed. None for a model with its own `call`, or one
-    that uses such an operation twice.
+    With `after`, that layer's output is followed instead. None for a model with its own `call`,
+    or one that uses such an operation twice.
     """
     graph = model._functional if isinstance(model, keras.Sequential) else model
     if not is_graph(model):

@@ -135,13 +135,13 @@ def test_the_columns_beside_a_text_grow():
     model = ks.TabularModel.start(
         first, target="intent", text="body", backbone=stand_ins.for_text()
     )
-    model = model.trained_on(first, **QUICK)
+    model = model.trained_on(first, 30, learning_rate=0.05)
     later = stand_ins.tickets(["post"], 1).assign(plan="c")
     wider = model._with_coding(
         model._grown_coding(ks.data.load(later, "intent", text="body", task="classification"))
     )
     np.testing.assert_allclose(wider.predict_proba(first), model.predict_proba(first), atol=1e-5)
-    both, model = pd.concat([first, later]), model.trained_on(later, **QUICK)
+    both, model = pd.concat([first, later]), model.trained_on(later, 30)
     assert model.coding.columns[-1].categories == ("a", "b", "c")
     assert (model.predict(both) == both["intent"]).mean() > 0.95
 

@@ -144,7 +144,7 @@ def test_regression_survives_a_first_site_of_five_alike_rows():
 
 def test_a_dataset_with_another_coding_is_refused(model):
     with pytest.raises(DataError, match=r"coding=model\.coding"):
-        model.trained_on(ks.data.load(site("ab").assign(kind="north")))
+        model.trained_on(ks.data.load(site("ab").assign(v="north")))
     with pytest.raises(DataError, match="no values for the target, 'label'"):
         model.trained_on(site("ab").drop(columns="label"))
 
