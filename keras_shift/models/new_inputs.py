@@ -106,7 +106,8 @@ def with_inputs(
         for each in (each for each in (values, anchor) if kernel in each):
             offsets = each.get(bias or "", np.zeros(layer.units))
             each[kernel], offsets = change.kernel(each[kernel], offsets)
-            each |= {bias: offsets} if bias in each else {}
+            if bias is not None and bias in each:
+                each[bias] = offsets
     for key in before.keys(weight for layer in passed for weight in layer.weights):
         moved = {key: np.where(is_kept, np.arange(len(values[key]))[change.sources], -1)}
         blocks = replace(memory.posterior, anchor={}, blocks=blocks).resized(moved).blocks

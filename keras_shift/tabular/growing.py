@@ -73,14 +73,13 @@ def joint(codings: Sequence[Coding]) -> list[Coding]:
     names = [[column.name for column in coding.columns] for coding in codings]
     if not first.columns or any(each != names[0] for each in names):
         return list(codings)
-    columns = [_joint_column(codings, at) for at in range(len(first.columns))]
-    if None in columns:
+    columns = tuple(filter(None, (_joint_column(codings, at) for at in range(len(names[0])))))
+    if len(columns) < len(names[0]):
         return list(codings)
     flags = {name: is_empty for coding in codings for name, is_empty in coding.flags}
     result = []
     for coding in codings:
-        coding = coding.with_columns(_spelt_as(coding, filter(None, columns)))
-        coding = replace(coding, columns=tuple(filter(None, columns)))
+        coding = replace(coding.with_columns(_spelt_as(coding, columns)), columns=columns)
         for name in late & set(coding.numeric):
             coding = _with_scale(coding, name, *_joint_scale(codings, name))
         ordered = tuple(name for name in names[0] if name in late)

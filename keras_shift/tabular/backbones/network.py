@@ -89,8 +89,10 @@ def splitters(coding: Coding) -> dict[str, keras.Layer]:
     """New layers, by name, that take a row's text and any other inputs that it has."""
     places = zip(coding.columns, coding.starts, strict=True)
     starts = [start for column, start in places if column.is_text]
-    found = [Text(starts, name=_TEXT), BesideText(starts, name=_BESIDE, dtype="float32")]
-    return {each.name: each for each in found[: 1 + bool(beside_text(coding))]}
+    found: dict[str, keras.Layer] = {_TEXT: Text(starts, name=_TEXT)}
+    if beside_text(coding):
+        found[_BESIDE] = BesideText(starts, name=_BESIDE, dtype="float32")
+    return found
 
 
 def beside_text(coding: Coding) -> list[int]:
