@@ -201,6 +201,21 @@ def samples_of_shares(strategy, folder):
     }
 
 
+def a_frozen_body_that_then_trains(strategy, folder):
+    keras.utils.set_random_seed(0)
+    with strategy.scope():
+        body = layers.Dense(6, "tanh", trainable=False)
+        network = keras.Sequential([keras.Input((4,)), body, layers.Dense(3)])
+        model = fisher_model(network, optimizer="sgd", rehearsal="moments", seed=0)
+    histories = model.fit_fragments([shared_out(strategy, table(90), 50)], 2, verbose=0)
+    assert model.contents().rehearsal_at == body.name
+    body.trainable = True
+    with strategy.scope():
+        model.compile("sgd", SPARSE)
+    histories += model.fit_fragments([table(70, 2)], 2, 32, verbose=0)
+    return outcome(model, *histories) | {"draws": model.draw(5)[0]}
+
+
 JOBS = {
     job.__name__: job
     for job in (
@@ -213,6 +228,7 @@ JOBS = {
         merging_and_a_new_class,
         unequal_shares,
         samples_of_shares,
+        a_frozen_body_that_then_trains,
     )
 }
 

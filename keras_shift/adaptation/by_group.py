@@ -84,7 +84,8 @@ def predict_by_group(
                 break
 
     def predict() -> Any:
-        measurer = Measurer.of_batch_statistics(network, x, prior_size, memory_limit)
+        place = reference.place if reference else 0
+        measurer = Measurer.of_batch_statistics(network, x, prior_size, memory_limit, place)
         if reference is None:
             return predict_groups(measurer, x, members, batch_size, seed)
         search = Search(Corrector(measurer), reference, prior_size)

@@ -87,7 +87,7 @@ def calibrate(
 
     def measure() -> tuple[Measurer, samples.Arrays, Statistics]:
         first, batches = samples.first_and_all(x, batch_size)
-        measurer = Measurer(network, prior_size, memory_limit)
+        measurer = Measurer(network, prior_size, memory_limit, reference.place if reference else 0)
         measurer.prepare(first)
         if not tent_epochs:
             inventory.require_some(measurer.used, network)
@@ -123,7 +123,7 @@ def calibrate(
     # The measurer's copy holds what Tent and `correct_outputs` changed.
     for (_, weight), tuned in zip(copier.pairs(keras.Variable), measurer.variables, strict=True):
         weight.assign(tuned.numpy())
-    layers = inventory.batch_layers(copier)
+    layers = inventory.batch_layers(copier, measurer.cut)
     for index, (mean, variance) in statistics.items():
         _fix(layers[index], np.ravel(mean), np.ravel(variance))
     rebuilding.keep_converted(calibrated)

@@ -7,6 +7,7 @@ from keras.layers import BatchNormalization, Layer
 from ..compat.copying import Copier
 from ..layers import AdaptiveNormalization
 from ..models.distributed_model import DistributedModel
+from ..rehearsal.cut import Cut
 
 _REGRESSION_LOSSES = (
     "mse",
@@ -65,9 +66,11 @@ def is_centred(layer: Layer) -> bool:
     return getattr(layer, "statistic", "mean_std") == "mean_std"
 
 
-def batch_layers(copier: Copier) -> list[Layer]:
-    """The copies of the layers with batch statistics that `copier` has met."""
-    return [new for old, new in copier.pairs(Layer) if has_batch_statistics(old)]
+def batch_layers(copier: Copier, cut: Cut | None = None) -> list[Layer]:
+    """The copies of the layers with batch statistics that `copier` has met, after any `cut`."""
+    body = set() if cut is None else set(map(id, cut.body_weights))
+    found = (pair for pair in copier.pairs(Layer) if has_batch_statistics(pair[0]))
+    return [new for old, new in found if body.isdisjoint(map(id, old.weights))]
 
 
 def require_some(layers: list[Layer], model: keras.Model) -> None:

@@ -18,6 +18,7 @@ from ..compat import copying
 from ..compat.interception import intercepted
 from ..layers import channel_statistics
 from ..layers.channel_statistics import Moments, Tensor
+from ..rehearsal.cut import Cut
 from . import inventory, samples
 
 MEMORY_LIMIT = 2**30
@@ -39,17 +40,23 @@ class Measurer:
         network: The network. It is not changed.
         prior_size: The number of examples that the training statistics count as.
         memory_limit: The bytes that the features of one forward pass may take.
+        place: That of a `Cut`, before which the layers keep their training statistics.
     """
 
     def __init__(
-        self, network: keras.Model, prior_size: float, memory_limit: int = MEMORY_LIMIT
+        self,
+        network: keras.Model,
+        prior_size: float,
+        memory_limit: int = MEMORY_LIMIT,
+        place: int = 0,
     ) -> None:
         check_count("memory_limit", memory_limit)
         self.prior_size = channel_statistics.checked_prior_size(prior_size)
         self._memory_limit = memory_limit
         self._copier = copying.Copier()
         self.network = self._copier(network)
-        self.layers = inventory.batch_layers(self._copier)
+        self.cut = Cut(network, place)
+        self.layers = inventory.batch_layers(self._copier, self.cut)
         self._graphs: dict[frozenset[int], Any] = {}
         self.all_layers = [layer for _, layer in self._copier.pairs(Layer)]
         self.variables = [variable for _, variable in self._copier.pairs(keras.Variable)]
@@ -64,9 +71,10 @@ class Measurer:
         example: samples.Arrays,
         prior_size: float = 0,
         memory_limit: int = MEMORY_LIMIT,
+        place: int = 0,
     ) -> Self:
         """A prepared measurer. Refuses a network that runs no layer with batch statistics."""
-        measurer = cls(network, prior_size, memory_limit)
+        measurer = cls(network, prior_size, memory_limit, place)
         measurer.prepare(example)
         inventory.require_some(measurer.used, network)
         return measurer

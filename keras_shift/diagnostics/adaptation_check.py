@@ -121,7 +121,7 @@ def check_adaptation(
 
     def check() -> AdaptationCheck:
         first, batches = samples.first_and_all(x, 128)
-        measurer = Measurer.of_batch_statistics(network, first)
+        measurer = Measurer.of_batch_statistics(network, first, place=reference.place)
         search = Search(Corrector(measurer), reference)
         sample, _ = measurer.sample(batches, seed)
         return checked(search, sample, search.adapt(sample, seed))

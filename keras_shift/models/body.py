@@ -50,9 +50,13 @@ class Body:
                 return data
             else:
                 found = _of_stream(cut, data, rng)
-            self._features[id(data)] = found
-            weakref.finalize(data, self._features.pop, id(data))
+            self.note(data, found)
         return self._features[id(data)]
+
+    def note(self, data: FitData, features: FitData) -> None:
+        if id(data) not in self._features:
+            weakref.finalize(data, self._features.pop, id(data))
+        self._features[id(data)] = features
 
 
 def _can_be_read_again(data: FitData) -> bool:

@@ -21,6 +21,7 @@ from ..rehearsal import Moments
 from ..rehearsal.cut import FEATURES
 from ..rehearsal.moments import UNLIMITED
 from ..training.fit_data import ArrayData, FitData
+from .body import Body
 from .held_memory import HeldMemory
 from .lesson import Summariser
 from .student import distil
@@ -33,6 +34,7 @@ def carrying(
     model: keras.Model,
     held: HeldMemory,
     summariser: Summariser,
+    body: Body,
     fragment: FitData,
     rng: np.random.Generator,
 ) -> Iterator[None]:
@@ -69,6 +71,12 @@ def carrying(
         carried = store.carried(before[0][FEATURES], after[0][FEATURES])
         held.write(replace(held.read(), store=carried))
         fit_head(after)
+        if (
+            summariser.on_draws
+            and isinstance(fragment, ArrayData)
+            and rows_of(after) == fragment.rows
+        ):
+            body.note(fragment, replace(fragment, x=after[0], columns=()))  # for its moments
 
 
 def _some_rows(fragment: FitData, rng: np.random.Generator) -> list[Any]:

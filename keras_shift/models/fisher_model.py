@@ -495,7 +495,8 @@ class FisherModel(DistributedModel):
         if not self._seen:
             self.held.note_origin()
         if self.held.cut.body_trains:
-            with carrying(self, self.held, self._summariser, fragment, self._seeds.rng("body")):
+            rng = self._seeds.rng("body")
+            with carrying(self, self.held, self._summariser, self._body, fragment, rng):
                 yield fragment
         else:
             yield self._body.features(self.held.cut, fragment, self._seeds.rng("body"))

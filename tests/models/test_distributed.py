@@ -52,7 +52,9 @@ def assert_same(found, expected, atol=1e-4):
 
 
 @slow_but(
-    *JOBS.keys() - {"rehearsal", "merging_and_a_new_class", "unequal_shares", "samples_of_shares"}
+    *JOBS.keys()
+    - {"rehearsal", "merging_and_a_new_class", "unequal_shares", "samples_of_shares"}
+    - {"a_frozen_body_that_then_trains"}
 )
 def test_two_replicas(job, on_one_device, mirrored, tmp_path):
     assert_same(JOBS[job](mirrored, tmp_path), on_one_device(job))

@@ -294,3 +294,23 @@ def test_bodies_that_trained_on_different_classes_are_not_merged():
         site.fit_fragments([((x, np.ones((128, 3))), y)], verbose=0)
     with pytest.raises(ValueError, match=r"knew only 2 of the 4 classes.*body frozen"):
         ks.merge(sites, verbose=0)
+
+
+def test_a_reference_from_kept_features_adapts_the_head_alone(tmp_path):
+    counting, norm = Counting(), layers.BatchNormalization(momentum=0.5)
+    stack = [counting, backbone(pooled=True), norm, layers.Dense(4)]
+    network = keras.Sequential([keras.Input((6, 6, 4)), *stack])
+    model = fisher_model(network, optimizer=Adam(0.03), rehearsal="moments", rehearsal_at="body")
+    model.fit_fragments([pictures(400, range(4))], 8, verbose=0)
+    counting.taken()
+    ks.class_statistics(model).save(tmp_path / "reference.npz")
+    assert counting.taken() == 0
+
+    x, y = pictures(300, range(4), 1)
+    x = x + np.float32([1.2, 0, 0, -0.6])
+    reference = ks.ClassStatistics.load(tmp_path / "reference.npz")
+    adapted = ks.calibrate(model, x, reference=reference)
+    assert accuracy(model, x, y) < 0.7 < 0.9 < accuracy(adapted, x, y)
+    np.testing.assert_array_equal(*(flat(m.layers[1].get_weights()) for m in (adapted, network)))
+    by_group = ks.predict_by_group(model, x, np.zeros(300, int), reference=reference)
+    assert np.mean(by_group.argmax(1) == y) > 0.9

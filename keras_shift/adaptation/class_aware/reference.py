@@ -27,6 +27,7 @@ class ClassStatistics:
         class_noise: How widely each class's rows vary, where 1 is usual.
         layers: The statistics at each call of a normalization layer.
         outputs: The statistics of the model's outputs.
+        place: 0, or where the model is cut, if only the layers after that are described.
     """
 
     fingerprint: str
@@ -34,6 +35,7 @@ class ClassStatistics:
     class_noise: np.ndarray
     layers: tuple[LayerReference, ...]
     outputs: OutputReference
+    place: int = 0
 
     @property
     def class_shares(self) -> np.ndarray:
@@ -55,7 +57,7 @@ class ClassStatistics:
             _rebuilt(LayerReference, arrays, f"layers/{number}/")
             for number in range(arrays["layer_count"])
         )
-        return _rebuilt(cls, {**arrays, "layers": layers})
+        return _rebuilt(cls, {"place": 0, **arrays, "layers": layers})
 
     def __repr__(self) -> str:
         return (

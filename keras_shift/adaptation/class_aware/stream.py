@@ -131,7 +131,7 @@ class StreamAdapter:
         self._memory = check_count("memory", memory, least=_BLOCK)
         self._correct_outputs = correct_outputs
         self._seed = check_count("seed", seed, least=0)
-        self._measurer = on_one_device(lambda: Measurer(network, 0))
+        self._measurer = on_one_device(lambda: Measurer(network, 0, place=reference.place))
         self._traced: Search | None = None
         self._state = _State()
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import keras
@@ -9,9 +10,11 @@ import numpy as np
 
 from ... import disclosure
 from ...arguments import check_count
+from ...compat import internals
 from ...compat.strategies import on_one_device
 from ...disclosure import FEWEST_ROWS
 from ...models.fisher_model import FisherModel
+from ...rehearsal.cut import FEATURES
 from ...text import listing
 from .. import inventory, samples
 from ..measuring import Measurer
@@ -49,6 +52,7 @@ def class_statistics(
         x: Training inputs: an array, a list or dict of arrays, or a finite dataset or generator of
             `(x, y)` or `(x, y, sample_weight)` batches. A few hundred rows of each class are
             enough. For a `FisherModel` with rehearsal, leave it out to use what the model kept.
+            If it kept moments of features, only the layers after those will be adapted.
         y: Class numbers or one-hot labels. A negative number marks a row or step as unlabelled, and
             it then counts as the class that the model predicts.
         sample_weight: 0 also marks a row or step as unlabelled. Other values are all alike.
@@ -66,21 +70,24 @@ def class_statistics(
     inventory.require_classifier(model, "A reference describes classes", "Adapt without one.")
     check_count("batch_size", batch_size)
     check_count("seed", seed, least=0)
+    described, place = network, 0
     if x is None and y is None and isinstance(model, FisherModel):
-        if model.held.rest.place:
-            raise ValueError(
-                f"The model kept moments of the features after {model.held.cut.name!r}, which tell "
-                "nothing of the layers before it. Pass the training inputs `x` and labels `y`."
-            )
-        x, y = model.draw(_DRAWN_ROWS, seed=seed)
+        (x, y), cut = model.draw(_DRAWN_ROWS, seed=seed), model.held.cut
+        if cut.place:
+            x, described, place = {FEATURES: x}, cut.head, cut.place
+            if not any(map(inventory.has_batch_statistics, internals.all_layers(described))):
+                raise ValueError(
+                    f"The model kept moments of the features after {cut.name!r}, and has no batch "
+                    "statistics after those to adapt. Pass the training inputs `x` and labels `y`."
+                )
 
     def summarise() -> ClassStatistics:
         summary, corrector = _Summary(seed), None
         for inputs, labels, weights in _batches(x, y, sample_weight, batch_size):
-            corrector = corrector or Corrector(Measurer.of_batch_statistics(network, inputs))
+            corrector = corrector or Corrector(Measurer.of_batch_statistics(described, inputs))
             result = corrector.run(inputs)
             summary.add(result, class_numbers(labels, weights, result.scores.shape))
-        return summary.reference(fingerprint(network))
+        return replace(summary.reference(fingerprint(network)), place=place)
 
     return on_one_device(summarise)
 
