@@ -42,12 +42,17 @@ _READING: dict[str, dict[str, Any]] = {
     "missing": {
         "metavar": "TEXT",
         "action": "append",
-        "help": "another spelling of a missing value, such as -999 (repeatable)",
+        "help": "another spelling of a missing value, or COL=TEXT for one column's (repeatable)",
+    },
+    "as_written": {
+        "metavar": "COL",
+        "action": "append",
+        "help": "take none of a column's numbers for a code, a slip or a row's number (repeatable)",
     },
     "keep_case": {
         "action": "store_const",
         "const": True,
-        "help": "keep labels and categories apart that differ only in letter case",
+        "help": "keep labels and categories apart that differ only in case, or as yes and Y do",
     },
     "delimiter": {"metavar": "CHAR", "help": "what separates cells: a character, tab or space"},
     "decimal": {"choices": (".", ","), "metavar": "CHAR", "help": "the decimal mark: . or ,"},

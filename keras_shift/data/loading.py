@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from ..text import printable
@@ -28,7 +28,8 @@ def load(
     drop: str | Iterable[str] | None = None,
     nominal: str | Iterable[str] | None = None,
     text: str | Iterable[str] | None = None,
-    missing: str | float | Iterable[str | float] | None = None,
+    missing: str | float | Iterable[str | float] | Mapping[str, object] | None = None,
+    as_written: str | Iterable[str] | None = None,
     keep_case: bool = False,
     delimiter: str | None = None,
     decimal: str | None = None,
@@ -62,7 +63,10 @@ def load(
         nominal: Columns to one-hot code though they look like numbers, dates or identifiers.
         text: Columns of free text, for a model with a backbone. See `Column.is_text`.
         missing: Values that mean "no value", beside an empty cell, `?`, `NA` and the like.
-        keep_case: Whether labels that differ only in letter case are different labels.
+            `"chol=0"` or `{"chol": 0}` holds for one column.
+        as_written: Columns whose numbers are all real, though some look like a code for "no
+            value" or a slip, or though they count the rows.
+        keep_case: Whether labels differ that differ only in letter case, or as yes and Y do.
         delimiter: The character between fields, or `"tab"` or `"space"`.
         decimal: `"."` or `","`, for columns that hold only the likes of `1,234`.
         encoding: The text's encoding, if it is not UTF-8, UTF-16 or Windows-1252.
@@ -90,6 +94,7 @@ def load(
         nominal=nominal,
         text=text,
         missing=missing,
+        as_written=as_written,
         keep_case=keep_case,
         delimiter=delimiter,
         decimal=decimal,

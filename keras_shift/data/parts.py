@@ -59,7 +59,7 @@ def read_parts(
         >>> [part.x.shape for part in read_parts("pima", coding)]
         [(768, 8)]
     """
-    options = Options.given(coding, keep=tuple(keep), **reading)
+    options = Options.given(coding, keep=tuple(keep), in_parts=True, **reading)
     recoder = Recoder(coding, options)
     most = max(_VALUES // int(np.prod(coding.shape)), 1)
     notes: dict[str, None] = {}

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..data import Coding
-from ..data.tables.cells.matching import match_names
+from ..data.tables.cells.matching import match_names, respelling, seem_respelt
 from ..text import quote
 from ..wording import option
 from .history import Lesson
@@ -23,7 +23,10 @@ def joint_classes(codings: Mapping[str, Coding]) -> tuple[str, ...]:
                 "and train a copy of it at each site."
             )
         known = match_names(coding.class_names, classes, keep_case=first.keep_case)
-        classes += tuple(name for name, at in zip(coding.class_names, known, strict=True) if at < 0)
+        own, taken = coding.class_names, [at for at in known if at >= 0]
+        if len(set(taken)) < len(taken) or seem_respelt(own, classes, keep_case=first.keep_case):
+            raise ValueError(f"{model_name}: {respelling(own, classes)}")
+        classes += tuple(name for name, at in zip(own, known, strict=True) if at < 0)
     return classes
 
 

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from ..data import Coding, Column, DataError, Dataset, DataWarning
-from ..data.tables.cells.matching import match_names, with_new_names
+from ..data.tables.cells.matching import match_names, respelling, seem_respelt, with_new_names
 from ..text import counted
 from .defaults import outputs
 
@@ -30,6 +30,8 @@ def recoded(dataset: Dataset, coding: Coding) -> Dataset:
         )
     if dataset.y is None or not coding.class_names:
         return dataset
+    if seem_respelt(dataset.class_names, coding.class_names, keep_case=coding.keep_case):
+        raise DataError(f"{dataset.name}: {respelling(dataset.class_names, coding.class_names)}")
     names = with_new_names(coding.class_names, dataset.class_names, keep_case=coding.keep_case)
     codes = np.array(match_names(dataset.class_names, names, keep_case=coding.keep_case))
     y_test = None if dataset.y_test is None else codes[dataset.y_test]

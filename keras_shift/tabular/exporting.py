@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from ..compat import internals
 from ..data import Coding, Column
-from ..data.tables.cells.cleaning import numbers_among
+from ..data.tables.cells.missing import no_value_numbers
 from ..data.tables.coding import BYTE_VALUES, TEXT_BYTES
 from ..data.tables.scaler import KNEE
 from ..files import folder_written_atomically
@@ -85,7 +85,7 @@ def _features(values: tf.Tensor, column: Column, coding: Coding) -> tf.Tensor:
         codes = tf.io.decode_raw(tf.strings.strip(values), tf.uint8, fixed_length=TEXT_BYTES)
         return tf.cast(tf.reshape(codes, (-1, TEXT_BYTES)), tf.float32) / BYTE_VALUES
     if column.categories is None:
-        markers = tf.constant(numbers_among(coding.missing), tf.float32)
+        markers = tf.constant(no_value_numbers(coding, column.name), tf.float32)
         is_missing = tf.reduce_any(values[:, None] == markers, axis=1)
         return tf.where(is_missing, np.nan, values)[:, None]
     categories = column.categories

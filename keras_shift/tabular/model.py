@@ -14,6 +14,8 @@ from scipy.special import softmax
 from ..data import Coding, DataError, Dataset, DataWarning, load
 from ..data.parts import read_parts
 from ..data.sources import Source, is_source
+from ..data.tables.cells.matching import with_new_names
+from ..data.tables.cells.missing import tamed, with_markers
 from ..models.fisher_model import FisherModel
 from ..models.memory import Contents
 from ..models.new_inputs import takes_new_inputs, with_inputs
@@ -21,7 +23,7 @@ from ..models.widening import add_classes
 from ..rehearsal import Moments
 from ..text import listing, quote
 from ..wording import option
-from . import checks, defaults, exporting, growing, screening, storage
+from . import checks, defaults, exporting, growing, respelling, screening, storage
 from .aligning import joint_classes, joint_history, output_positions
 from .backbones import finding, tuning
 from .backbones.network import FEATURES, around, beside_text, check_suits, splitters
@@ -29,6 +31,8 @@ from .first_coding import first_coding
 from .history import Lesson, lessons_of
 from .pixels import check as check_pixels
 from .pixels import fed
+
+_SAMPLE = 5_000  # rows, which show what a site's classes look like
 
 
 @keras.saving.register_keras_serializable(package="keras_shift")
@@ -151,6 +155,7 @@ class TabularModel(FisherModel):
         epochs: int | None = None,
         batch_size: int | None = None,
         *,
+        classes: Sequence[str] = (),
         fine_tune: bool = False,
         learning_rate: float | None = None,
         verbose: int | str = 0,
@@ -164,6 +169,7 @@ class TabularModel(FisherModel):
             data: What `ks.data.load` takes, or a dataset with this model's columns.
             epochs: Passes over each fragment. The default depends on its size.
             batch_size: 32 for tables and 64 for pictures, by default.
+            classes: New classes that would be taken for the known ones under other names.
             fine_tune: Also train the backbone's last stage, by default for 3 epochs at 0.0001.
             learning_rate: Replaces the optimizer's.
             verbose: As in `fit_fragments`.
@@ -174,7 +180,7 @@ class TabularModel(FisherModel):
                 f"{option('fine_tune', True)} is for a model that was started with a "
                 f"{option('backbone')}, and this one has none. Leave it out."
             )
-        start = self.renewed()
+        start = self.renewed().knowing(classes)
         if not isinstance(data, Dataset):
             data = load(data, coding=start.coding, grow=start.can_grow, **reading)
         model = start._with_classes(start.labelled(data).class_names)._tuned(fine_tune)
@@ -186,14 +192,15 @@ class TabularModel(FisherModel):
             epochs = tuning.EPOCHS
         if learning_rate is not None:
             model.optimizer.learning_rate = learning_rate
-        coding = model.coding
+        model._refuse_twins(dataset, len(start.coding.class_names))
+        coding = model.coding = with_markers(model.coding, dataset)
         for lesson, part in lessons_of(dataset):
             if lesson.digest in {earlier.digest for earlier in model.lessons}:
                 message = (
                     f"The model has learned the rows of {lesson.name} before. They count twice."
                 )
                 warnings.warn(message, DataWarning, stacklevel=2)
-            rows = coding.scale(part.x), coding.scale_target(part.y)
+            rows = tamed(coding.scale(part.x)), coding.scale_target(part.y)
             if not model.contents().fragments:
                 defaults.start_in_secret(model.network, *rows)
             passes = defaults.epochs(lesson.rows) if epochs is None else epochs
@@ -202,6 +209,15 @@ class TabularModel(FisherModel):
                 model.fit_fragments([rows], passes, size, restart_optimizer=True, verbose=verbose)
             model.lessons = (*model.lessons, lesson)
         return model
+
+    def knowing(self, classes: Sequence[str]) -> Self:
+        """This model, or a copy that also has an output for each of these classes."""
+        if classes and not self.coding.class_names:
+            raise DataError(
+                f"The target {quote(self.coding.target)} is a quantity, and has no classes."
+            )
+        names = with_new_names(self.coding.class_names, classes, keep_case=self.coding.keep_case)
+        return self if names == self.coding.class_names else self._with_classes(names)
 
     def labelled(self, data: Source | Dataset, **reading: Any) -> Dataset:
         """The data as this model reads it, unscaled. Raises `DataError` if it has no labels."""
@@ -347,6 +363,7 @@ class TabularModel(FisherModel):
         if not all(isinstance(model, TabularModel) for model in everyone.values()):
             raise ValueError("A model with a coding can be merged only with others that have one.")
         codings = screening.withholding_alike([model.coding for model in everyone.values()])
+        codings = [with_markers(coding, *codings) for coding in codings]
         grown = growing.joint(codings)
         classes = joint_classes(dict(zip(everyone, grown, strict=True)))
         histories = {name: model.lessons for name, model in sites.items()}
@@ -358,6 +375,9 @@ class TabularModel(FisherModel):
             each._with_classes(classes, width)._tuned(is_tuned)._with_coding(coding, was)
             for each, was in zip(everyone.values(), codings, strict=True)
         ]
+        own = {name: model.coding for name, model in sites.items()}
+        looks = [model._looks() for model in aligned[-len(models) :]]
+        respelling.refuse_at_merge(own, classes, looks)
         settings = {"coding": coding, "lessons": list(map(asdict, lessons))}
         return aligned[-len(models) :], None if base is None else aligned[0], settings
 
@@ -429,6 +449,20 @@ class TabularModel(FisherModel):
             model = add_classes(self, width - own, positions=positions)
         model.coding = replace(self.coding, class_names=tuple(names))
         return model
+
+    def _refuse_twins(self, dataset: Dataset, known: int) -> None:
+        """Raises `DataError` if the classes after the first `known` are those by other names."""
+        if len(dataset.class_names) > known and (looks := self._looks()):
+            sample = dataset.take(np.arange(0, len(dataset.x), len(dataset.x) // _SAMPLE + 1))
+            x = self.coding.scale(sample.x) if self.backbone is None else self.features(sample.x)
+            site, new = (
+                respelling.of_rows(x, np.asarray(sample.y)),
+                range(known, self.outputs_count),
+            )
+            respelling.refuse_twins(dataset.name, dataset.class_names, site, looks, new)
+
+    def _looks(self) -> respelling.Looks:
+        return respelling.of_store(self.kept_for_rehearsal() if self.coding.class_names else None)
 
     def _answers(self, data: Source | Dataset, reading: dict[str, Any]) -> np.ndarray:
         if isinstance(data, Dataset):

@@ -20,10 +20,9 @@ _SLOW = 500_000  # values in `x`, beyond which each epoch is shown
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if arguments.start and (arguments.network or arguments.classes or arguments.categories):
+    if arguments.start and (arguments.network or arguments.categories):
         raise InputError(
-            "--network, --classes and --categories are for a new model, so they cannot go with "
-            "--from."
+            "--network and --categories are for a new model, so they cannot go with --from."
         )
     if arguments.start and (arguments.backbone or arguments.text or arguments.pixels):
         raise InputError(
@@ -84,6 +83,8 @@ def _start(arguments: argparse.Namespace, hardware: Hardware) -> tuple[TabularMo
         model = model_file.started(dataset, hardware, arguments)
     else:
         model = model_file.opened(arguments.start, hardware, arguments)
+        with users_input(), hardware.strategy.scope():
+            model = model.knowing(arguments.classes or ())
         dataset = model_options.load(arguments, coding=model.coding, grow=model.can_grow)
         if arguments.rehearsal:
             with users_input(), hardware.strategy.scope():

@@ -2,7 +2,7 @@
 
 import codecs
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -28,6 +28,8 @@ class Options:
         keep: Columns that the caller wants beside the inputs.
         expected: The folded names of the coding's columns.
         shape: The shape of the coding's examples.
+        inherited: Those of the `missing` values that came with the coding.
+        in_parts: Whether the rows are read a part at a time, to be predicted.
     """
 
     target: str | None = None
@@ -37,6 +39,7 @@ class Options:
     nominal: tuple[str, ...] = ()
     text: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
+    as_written: tuple[str, ...] = ()
     keep_case: bool = False
     delimiter: str | None = None
     decimal: str | None = None
@@ -50,13 +53,17 @@ class Options:
     keep: tuple[str, ...] = ()
     expected: frozenset[str] = frozenset()
     shape: tuple[int, ...] | None = None
+    inherited: tuple[str, ...] = ()
+    in_parts: bool = False
 
     @classmethod
     def given(cls, coding: Coding | None, **given: Any) -> Self:
         """The options for `load`'s arguments, in any of the forms that it takes."""
         for name in ("target", "by", "sheet"):
             given[name] = None if given.get(name) is None else str(given[name])
-        for name in ("drop", "nominal", "text", "missing"):
+        if isinstance(by_column := given.get("missing"), Mapping):
+            given["missing"] = [f"{k}={v}" for k in by_column for v in _several(by_column[k])]
+        for name in ("drop", "nominal", "text", "missing", "as_written"):
             given[name] = _several(given.get(name))
         if delimiter := given.get("delimiter"):
             given["delimiter"] = _DELIMITER_NAMES.get(delimiter, delimiter)
@@ -71,7 +78,7 @@ class Options:
         given["missing"] += coding.missing
         given["keep_case"] = coding.keep_case
         expected = frozenset(fold(column.name) for column in coding.columns)
-        return cls(**given, expected=expected, shape=coding.x_shape)
+        return cls(**given, expected=expected, shape=coding.x_shape, inherited=coding.missing)
 
     @property
     def wanted(self) -> set[str]:

@@ -12,7 +12,22 @@ from ..errors import DataError
 from .cells.categories import is_number, read_categories, spellings
 from .cells.cleaning import clean
 from .cells.features import MOST_CATEGORIES, Feature, one_hot, read_text
-from .cells.matching import absence, match_columns, match_names, with_new_names
+from .cells.matching import (
+    absence,
+    match_columns,
+    match_names,
+    respelling,
+    seem_respelt,
+    with_new_names,
+)
+from .cells.missing import (
+    is_as_written,
+    is_code,
+    no_value_numbers,
+    numbers_among,
+    without_codes,
+    without_wild_targets,
+)
 from .cells.numerals import Numerals
 from .cells.target import FEW_CLASSES, Target
 from .coding import Coding, Column
@@ -105,6 +120,11 @@ class Recoder:
             numerals = Numerals(table, [cells], self._options, self._decimal_marks)
             values = numerals.read(cells, required=True)
             assert values is not None
+            far = np.abs(coding.scale_target(np.nan_to_num(values))[:, 0]) > _VERY_FAR
+            codes = np.unique(values[far & is_code(values)])
+            is_few = 2 * (far & ~is_code(values) & ~np.isnan(values)).sum() < len(values)
+            values = without_codes(table, cells, values, self._options, codes if is_few else ())
+            values = without_wild_targets(table, cells, values, self._options)
             labelled = ~np.isnan(values)
             _note_far_target(table, cells, coding.scale_target(values[labelled]))
             return Target(values.astype(np.float32), labelled, ())
@@ -114,6 +134,8 @@ class Recoder:
         fillers = {"unlabeled"} if cells.declared else set()
         if all(map(is_number, coding.class_names)):
             fillers |= NO_NUMBER
+        if not is_as_written(cells, self._options):
+            fillers |= {n for n in found.names if is_code(np.array(numbers_among([n]))).any()}
         keys: list[str | None] = [
             coding.class_names[at] if at >= 0 else None if fold(name) in fillers else name
             for name, at in zip(found.names, positions, strict=True)
@@ -126,6 +148,9 @@ class Recoder:
                 f"not among the classes {listing(coding.class_names, 5)}. If it is a quantity, "
                 f"start again with {option('task', 'regression')}."
             )
+        present = [name for name, key in zip(found.names, keys, strict=True) if key]
+        if seem_respelt(present, coding.class_names, keep_case=coding.keep_case):
+            raise DataError(f"{table.source}: {respelling(present, coding.class_names)}")
         if new:
             table.notes.append(
                 f"{quote(cells.name)} has {counted(len(new), 'new class', 'new classes')}, "
@@ -163,7 +188,11 @@ class Recoder:
         if column.categories is None:
             values = numerals.read(cells, required=column.name not in self.coding.unknown)
             if values is not None:
+                has_code = is_code(values).any()
+                known = no_value_numbers(self.coding, column.name) if has_code else ()
+                values = without_codes(table, cells, values, self._options, known)
                 return Feature(column.name, values.astype(np.float32))
+        self._check_spelling(table, column, cells)
         if self._options.grow:
             column = self._grown(table, column, cells)
         codes = self._codes(column, cells)
@@ -180,6 +209,16 @@ class Recoder:
         names = with_new_names(known, common, keep_case=self.coding.keep_case)
         names = names[: max(MOST_CATEGORIES, len(known))]
         return Column(column.name, names) if names else column
+
+    def _check_spelling(self, table: Table, column: Column, cells: Cells) -> None:
+        """Refuses a column that has as many categories as the coding's, under other names."""
+        found, known = spellings(cells).names, column.categories or ()
+        is_telling = len(cells) >= _ENOUGH_ROWS and len(found) == len(known) > 1
+        if is_telling and seem_respelt(found, known, keep_case=self.coding.keep_case):
+            raise DataError(
+                f"{table.source}: {quote(cells.name)} holds {listing(found)}, where the coding has "
+                f"{listing(known)}. It is unclear which is which, so write them as the coding does."
+            )
 
     def _codes(self, column: Column, cells: Cells) -> np.ndarray:
         """Each row's category, or -1. Counts the values that are none of them."""

@@ -41,7 +41,12 @@ def fold_words(name: str) -> str:
     return fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
 
 
-def number_text(value: float) -> str:
+def fold_name(name: str) -> str:
+    """What 'chest pain', 'Chest_Pain', 'chest.pain' and 'chestPain' have in common."""
+    return re.sub(r"[ _.-]+", " ", fold_words(name)).strip()
+
+
+def number_text(value: float | np.floating) -> str:
     """A stored number as a label: 3.0 is '3'."""
     return str(value).removesuffix(".0")
 
@@ -108,6 +113,7 @@ class Table:
         block: Inputs that are not columns, such as images.
         own: How many of the rows are the dataset's own; `None` for all of them.
         rest_is_test: Whether the other rows are its test set, or only share its coding.
+        codes: The codes for "no value" that were found in enough rows to travel, as `chol=-9`.
         notes: What was decided or left out so far.
     """
 
@@ -122,6 +128,7 @@ class Table:
     block: np.ndarray | None = None
     own: int | None = None
     rest_is_test: bool = True
+    codes: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     @property

@@ -116,7 +116,7 @@ def test_identifiers_and_dates_are_no_features(read):
         PatientId=[row // 3 for row in rows],
         seen=["2024-01-02", "2024-01-03"] * 1500,
         NO=[row % 70 for row in rows],
-        acid=rows,
+        acid=[row * 3 for row in rows],
     )
     dataset = read(content)
     assert dataset.feature_names == ("NO", "acid")

@@ -12,6 +12,7 @@ from ...errors import DataError
 from .. import limits
 from ..options import Options
 from ..table import Cells, Table, fold, number_text, tidy
+from .synonyms import synonyms
 
 # 3.0, 3.0e+00 and +3 are 3. 3.000 is left alone: it may be three thousand.
 _WHOLE = re.compile(r"[-+]?\d{1,15}([.,](0{1,2}|0{4,})|\.\d+[eE][-+]\d\d)|\+\d")
@@ -70,17 +71,20 @@ def read_categories(table: Table, cells: Cells, options: Options) -> Categories:
         return _match_declared(table, cells, found, cells.declared)
 
     key = canonical if options.keep_case else lambda name: fold(canonical(name))
+    keys = list(map(key, found.names))
+    if not options.keep_case and cells.declared is None and (side_of := synonyms(keys)):
+        keys = [f"\0{side_of[word]}" if word in side_of else word for word in keys]
     variants: dict[str, dict[str, None]] = {}
     for code in np.argsort(-found.counts(), kind="stable"):
-        variants.setdefault(key(found.names[code]), {})[canonical(found.names[code])] = None
+        variants.setdefault(keys[code], {})[canonical(found.names[code])] = None
     if merged := [names for names in variants.values() if len(names) > 1]:
         table.notes.append(
             f"In {quote(cells.name)}, spellings such as {listing(merged[0], 3)} were read as one. "
-            f"If letter case matters, give {option('keep_case', True)}."
+            f"If they differ, give {option('keep_case', True)}."
         )
     commonest = {folded: next(iter(names)) for folded, names in variants.items()}
     return found.recoded(
-        [commonest[key(name)] for name in found.names],
+        [commonest[each] for each in keys],
         tuple(sorted(commonest.values(), key=rank)),
     )
 

@@ -1,6 +1,5 @@
 """Trimming cells, marking the missing ones, and naming or dropping unnamed columns."""
 
-import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -11,9 +10,10 @@ import pyarrow.compute as pc
 from ....text import listing
 from ....wording import option
 from ..options import Options
-from ..table import MISSING, Cells, Table, fold
+from ..table import MISSING, Cells, Table, fold, fold_name
 from .categories import canonical, spellings
 from .features import is_index
+from .missing import markers_in, numbers_among
 
 _PADDING = " \t\r\n\0\u00a0\u200b\u202f\u3000\ufeff"
 
@@ -25,11 +25,13 @@ def clean(
 
     `categories` holds a coding's, by the folded name of their column: its 'NA' is then a value.
     """
+    _check_named_columns(table, [each for each in options.missing if each not in options.inherited])
     if 0 in numbers_among(options.missing):
         _note_lost_flags(table)
     for position, cells in enumerate(table.columns):
         known = (categories or {}).get(fold(cells.name), ())
-        table.columns[position] = _marked(cells, options.missing, known)
+        markers = markers_in(cells.name or f"column{position + 1}", options.missing)
+        table.columns[position] = _marked(cells, markers, known)
     has_header = any(cells.name for cells in table.columns)
     kept = table.columns
     # Without a header, dropping an empty column would give the others a coding's wrong names.
@@ -37,6 +39,7 @@ def clean(
         kept = [cells for cells in kept if cells.name or not is_empty(cells)]
     table.unnamed = {f"column{number}" for number, cells in enumerate(kept, 1) if not cells.name}
     table.columns = numbered(kept)
+    table.find_all(options.as_written, "as_written")
     for position, cells in enumerate(kept):
         if has_header and is_index(cells) and (cells.name or position == 0):
             table.ignored[table.columns[position].name] = "it is an unnamed index"
@@ -55,13 +58,14 @@ def is_empty(cells: Cells) -> bool:
     return not cells.written.any() and (cells.stored is None or bool(np.isnan(cells.stored).all()))
 
 
-def numbers_among(markers: tuple[str, ...]) -> list[float]:
-    """The markers of no value that are numbers, such as -999."""
-    numbers = []
+def _check_named_columns(table: Table, markers: list[str]) -> None:
+    """`chol=0` needs its column, unless it is itself a cell, as `<=5` may be."""
+    names = {fold_name(cells.name) for cells in numbered(table.columns)}
     for marker in markers:
-        with contextlib.suppress(ValueError):
-            numbers.append(float(marker))
-    return numbers
+        column = marker.rpartition("=")[0]
+        is_named = any(map(str.isalpha, column)) and fold_name(column) not in names
+        if is_named and not any(marker in spellings(cells).names for cells in table.columns):
+            table.find(column, "missing")
 
 
 def _note_lost_flags(table: Table) -> None:
@@ -74,11 +78,11 @@ def _note_lost_flags(table: Table) -> None:
     if flags:
         table.notes.append(
             f"{option('missing')} holds for every column, so the zeros of {listing(flags)} count "
-            "as no value too. If they are values, empty the missing cells in the file instead."
+            f"as no value too. To name one column, give {option('missing', ['COLUMN=0'])}."
         )
 
 
-def _marked(cells: Cells, markers: tuple[str, ...], known: tuple[str, ...]) -> Cells:
+def _marked(cells: Cells, markers: list[str], known: tuple[str, ...]) -> Cells:
     numbers = numbers_among(markers)
     text, stored = cells.text, cells.stored
     if stored is not None and numbers:

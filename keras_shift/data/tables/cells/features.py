@@ -14,9 +14,13 @@ from ..options import Options
 from ..table import Cells, Table, fold, fold_words
 from . import dates
 from .categories import note_misspellings, read_categories
+from .groups import is_time
+from .missing import is_as_written, without_codes
 from .numerals import Numerals
 
 MOST_CATEGORIES = 256
+_FEW_ROWS, _MANY_ROWS = 20, 100
+_LONGEST_CYCLE = 99  # shorter runs that start again may be hours, minutes or ages
 _INDEX = re.compile(r"|unnamed: ?0(\.\d+)?|__index_level_\d+__")
 _IDENTIFIER = re.compile(
     r"(.*[^a-z]|patient|user|customer|subject|sample|record|row|case)?(id|uuid|identifier)"
@@ -60,14 +64,9 @@ def read_feature(
             return _unless_nominal("it identifies rows")
         values = numerals.read(cells, required=cells.declared is not None)
         if values is not None:
-            if cells.declared is None and _counts_rows(values) and len(table.columns) > 2:
-                if cells.name in table.unnamed:
-                    return _unless_nominal("it counts the rows, as an index does")
-                if cells is table.columns[0] and len(values) >= 20:
-                    table.notes.append(
-                        f"{quote(cells.name)} counts the rows. If it is an index, give "
-                        f"{option('drop', [cells.name])}."
-                    )
+            if not is_as_written(cells, options) and _is_an_index(table, cells, values):
+                return f"it counts the rows, as an index does; {option('as_written')} keeps it"
+            values = without_codes(table, cells, values, options)
             return Feature(cells.name, values.astype(np.float32))
         distinct, present = pc.unique(cells.text).drop_null(), cells.written.sum()
         sample = distinct[:20].to_pylist()
@@ -104,13 +103,34 @@ def read_text(table: Table, cells: Cells) -> Feature:
     return Feature(cells.name, values / np.float32(BYTE_VALUES))
 
 
+def _is_an_index(table: Table, cells: Cells, values: np.ndarray) -> bool:
+    """Whether a column only numbers the rows. One that may be a time or a measure gets a note."""
+    if len(table.columns) <= 2 or not _counts_rows(values):
+        return False
+    if cells.name in table.unnamed:
+        return True
+    if len(values) < _FEW_ROWS:
+        return False
+    if len(values) >= _MANY_ROWS and not is_time(cells.name):
+        return True
+    table.notes.append(
+        f"{quote(cells.name)} counts the rows. If it is an index, give "
+        f"{option('drop', [cells.name])}."
+    )
+    return False
+
+
 def _counts_rows(values: np.ndarray) -> bool:
-    """Whether values are whole numbers that run on from row to row, or a shuffled 1 to n."""
+    """Whether values are whole numbers that run on from row to row, or a shuffled 1 to n.
+
+    In files that were joined, they start again now and then.
+    """
     if len(values) < 10 or not (values[:10] % 1 == 0).all() or len(set(values[:10])) < 10:
         return False
     steps = np.diff(values.astype(float))
-    if (steps >= 1).all() and (steps % 1 == 0).all():
-        return bool(np.median(steps) == 1)  # a filter may have left gaps
+    restarts = (steps < 0).sum()
+    if (not restarts or len(values) > _LONGEST_CYCLE * (restarts + 1)) and steps.all():
+        return bool((steps % 1 == 0).all() and np.median(steps) == 1)  # a filter leaves gaps
     return bool((np.diff(np.sort(values)) == 1).all())
 
 

@@ -19,6 +19,11 @@ _TIME_WORD = re.compile(r"(^|[^a-z])(date|datum|time|timestamp|year|quarter|mont
 _YEAR_FIRST = re.compile(r"(19|20)\d\d((0[1-9]|1[0-2])([0-3]\d)?)?")
 
 
+def is_time(name: str) -> bool:
+    """Whether a column's name says that it holds days, weeks or the like."""
+    return _TIME_WORD.search(fold_words(name)) is not None
+
+
 def read_groups(
     table: Table, cells: Cells, rows: np.ndarray, options: Options, *, nominal: bool
 ) -> Categories:
@@ -49,9 +54,8 @@ def read_groups(
 
 def _by_count(column: str, names: list[str]) -> list[str]:
     """Orders the values that tell the time without being dates: years, day numbers, months."""
-    is_time = _TIME_WORD.search(fold_words(column))
     if all(map(_YEAR_FIRST.fullmatch, names)) or (
-        is_time and all(re.fullmatch(r"-?\d+(\.\d+)?", name) for name in names)
+        is_time(column) and all(re.fullmatch(r"-?\d+(\.\d+)?", name) for name in names)
     ):
         return sorted(names, key=float)
     months = [dates.month_number(name) or 0 for name in names]

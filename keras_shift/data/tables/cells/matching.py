@@ -2,25 +2,23 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from ....text import listing, quote, suggestion
+from ....wording import option
 from ...errors import DataError
-from ..table import Cells, Table, fold, fold_words, tidy
+from ..table import Cells, Table, fold, fold_name, tidy
 from .categories import canonical, is_number, rank
+from .synonyms import is_pair, synonyms
 
 _UNNAMED = re.compile(r"column\d+")
-
-
-def _words(name: str) -> str:
-    """What 'chest pain', 'Chest_Pain', 'chest.pain' and 'chestPain' have in common."""
-    return re.sub(r"[ _.-]+", " ", fold_words(name)).strip()
 
 
 def match_columns(table: Table, names: Sequence[str]) -> list[Cells | None]:
     """The table's column for each name, or `None`. The closest spelling wins."""
     found: list[Cells | None] = [None] * len(names)
-    for spelling in (tidy, fold, _words):
+    for spelling in (tidy, fold, fold_name):
         taken = set(found)
         offered, wanted = defaultdict(list), defaultdict(list)
         for cells in table.columns:
@@ -61,11 +59,63 @@ def match_names(found: Sequence[str], known: Sequence[str], *, keep_case: bool) 
     ways.append(lambda name: rank(name)[1] if is_number(name) else name)  # 1,50 is 1.5
     if not keep_case:
         ways.append(fold)
-    lookups = [(way, {way(name): at for at, name in reversed([*enumerate(known)])}) for way in ways]
+    lookups: list[tuple[Callable[[str], object], Mapping[Any, int]]] = [
+        (way, {way(name): at for at, name in reversed([*enumerate(known)])}) for way in ways
+    ]
+    if not keep_case:
+        lookups.append((_word, other_spellings(known)))
     return [
         next((positions[way(name)] for way, positions in lookups if way(name) in positions), -1)
         for name in found
     ]
+
+
+def other_spellings(known: Sequence[str]) -> dict[str, int]:
+    """Folded words that mean one of the `known` names, as 1 means TRUE, each with its position."""
+    words = list(map(_word, known))
+    side_of = synonyms(words)
+    place = {side_of[word]: at for at, word in reversed([*enumerate(words)]) if word in side_of}
+    return {word: place[side] for word, side in side_of.items() if side in place}
+
+
+def seem_respelt(found: Sequence[str], known: Sequence[str], *, keep_case: bool) -> bool:
+    """Whether their names show that new values are known ones, written in a way that is unclear.
+
+    That holds for B and M beside benign and malignant, and for 1 and 2 beside no and yes.
+    """
+    positions = match_names(found, known, keep_case=keep_case)
+    new = [_word(name) for name, at in zip(found, positions, strict=True) if at < 0]
+    absent = [_word(name) for at, name in enumerate(known) if at not in positions]
+    if not 0 < len(new) <= len(absent):
+        return False
+    ours, theirs = list(map(_word, found)), list(map(_word, known))
+    if all(map(is_number, ours)) and not any(map(is_number, theirs)):
+        return True
+    if len(ours) < 2 or all(map(is_number, ours + theirs)):
+        return False
+    if all(map(is_number, theirs)) and not any(map(is_number, ours)):
+        return True
+    if len(new) == len(theirs) == 2 and (is_pair(ours) or is_pair(theirs)):
+        return not keep_case
+    return len(new) > 1 and all(any(_shortens(a, b) for b in absent) for a in new)
+
+
+def respelling(found: Sequence[str], known: Sequence[str], model: str = "") -> str:
+    """Why such classes are refused, and what to do."""
+    return (
+        f"the classes {listing(found)} seem to be other names for {listing(known)}, and would be "
+        "learned as different ones. Write them in the file as the model does. If they are truly "
+        f"new, name them when you train{model}, with {option('classes')}."
+    )
+
+
+def _word(name: str) -> str:
+    return fold(canonical(name))
+
+
+def _shortens(one: str, other: str) -> bool:
+    short, long = sorted((fold_name(one), fold_name(other)), key=len)
+    return one != other and long.startswith(short) and not long[len(short) :].strip().isdigit()
 
 
 def with_new_names(

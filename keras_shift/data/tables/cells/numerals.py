@@ -7,12 +7,15 @@ import pyarrow.compute as pc
 from ....text import quote
 from ....wording import option
 from ..options import Options
-from ..table import NO_NUMBER, Cells, Table
+from ..table import NO_NUMBER, Cells, Table, fold
+from .categories import canonical, spellings
+from .synonyms import FLAGS, sides
 
 _OTHER = {".": ",", ",": "."}
 _SPACES = " '\u2019\u00a0\u2009\u202f"
 _SAMPLE = 200
 _FEW = 10
+_FLAGS = sides(FLAGS)
 
 Readings = dict[str, np.ndarray]  # a column's values under each decimal mark that it may have
 
@@ -50,6 +53,8 @@ class Numerals:
     def read(self, cells: Cells, *, required: bool = False) -> np.ndarray | None:
         """The column's values, NaN where missing, or `None` if it is a column of text."""
         values = cells.stored
+        if (flags := _flags(cells)) is not None:
+            return flags if required else None
         if cells.text is not None:
             readings = self._readings.pop(cells)
             known = [~np.isnan(v) for v in (*readings.values(), values) if v is not None]
@@ -134,6 +139,19 @@ class Numerals:
                 f" If it is a fraction, give {option('decimal', _OTHER[mark])}."
             )
         return mark
+
+
+def _flags(cells: Cells) -> np.ndarray | None:
+    """A column of words such as TRUE and no as 1 and 0, whether or not some cells are digits."""
+    if cells.text is None or pc.count_distinct(cells.text[:_SAMPLE]).as_py() > _FEW:
+        return None
+    if not pc.match_substring_regex(pc.unique(cells.text), r"^\pL").true_count:
+        return None
+    codes, names = spellings(cells)
+    words = [fold(canonical(name)) for name in names]
+    if not _FLAGS.keys() >= set(words):
+        return None
+    return np.array([*(_FLAGS[word] for word in words), np.nan])[codes]
 
 
 def _marks(readings: Readings) -> dict[str, np.ndarray]:

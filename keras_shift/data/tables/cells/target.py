@@ -1,19 +1,29 @@
 """The target column: which it is, and whether it holds classes or quantities."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
+import scipy.special
 
 from ....text import listing, quote
 from ....wording import option
 from ...errors import DataError
 from ..options import Options
-from ..table import Cells, Table, fold
+from ..table import Cells, Table, fold, fold_name
 from .categories import Categories, note_misspellings, read_categories
+from .missing import is_code, without_codes, without_wild_targets
 from .numerals import Numerals
 
 _USUAL_NAMES = ("target", "class", "label")
 FEW_CLASSES = 20
+_FEW_LEVELS = 5  # of a grade or a rating, which are classes as often as not
+_CLASS_NAME = re.compile(r"\b(class|label|category|type|digit|code|group|cluster|grade|stage)\b")
+_COUNT_NAME = re.compile(
+    r"^(n|nb|nr|no|num|number|total|#) ?\b.|\b(count|cnt|quantity|qty|amount|los|length of stay"
+    r"|(hour|day|night|week|month|year|visit|admission|fall|claim|order|defect|error|goal|call)s"
+    r"|children)\b"
+)
 
 
 class Target(NamedTuple):
@@ -52,9 +62,12 @@ def read_target(
         task = "regression" if cells.declared == "real" else "classification"
     values = None if task == "classification" else numerals.read(cells, required=bool(task))
     if values is not None:
+        if len(np.unique(values[~np.isnan(values)])) > FEW_CLASSES or is_code(values).any():
+            values = without_codes(table, cells, values, options)  # among few, 99 may be a class
         labelled = ~np.isnan(values)
         if task or _is_quantity(table, cells, values[labelled]):
-            return Target(values.astype(np.float32), labelled, ())
+            values = without_wild_targets(table, cells, values, options)
+            return Target(values.astype(np.float32), ~np.isnan(values), ())
         # Among numbers, a filler such as "-" is no class.
         found = read_categories(table, cells, options)
         kept = tuple(found.names[code] for code in np.unique(found.codes[labelled]))
@@ -91,7 +104,8 @@ def _is_quantity(table: Table, cells: Cells, values: np.ndarray) -> bool:
     is_whole = bool((distinct % 1 == 0).all())
     is_numbering = is_whole and distinct[0] in (0, 1) and bool((np.diff(distinct) == 1).all())
     if len(distinct) <= FEW_CLASSES:
-        if is_numbering or (is_whole and 2 * len(distinct) <= len(values)):
+        may_be_classes = is_numbering or (is_whole and 2 * len(distinct) <= len(values))
+        if may_be_classes and not _is_count(cells, distinct, counts):
             return False
     elif is_numbering and counts.min() >= max(5, counts.max() / 4):
         table.notes.append(
@@ -105,3 +119,20 @@ def _is_quantity(table: Table, cells: Cells, values: np.ndarray) -> bool:
             f"quantity. If they are classes, give {option('task', 'classification')}."
         )
     return True
+
+
+def _is_count(cells: Cells, distinct: np.ndarray, counts: np.ndarray) -> bool:
+    """Whether a few whole numbers have a count's name, or thin out towards the top as one does."""
+    name = fold_name(cells.name)
+    if cells.declared is not None or _CLASS_NAME.search(name):
+        return False
+    if _COUNT_NAME.search(name):
+        return True
+    if len(distinct) <= _FEW_LEVELS or np.median(np.diff(distinct)) > 1:
+        return False
+    mean = counts.mean()
+    is_uneven = scipy.special.chdtrc(len(counts) - 1, np.square(counts - mean).sum() / mean) < 1e-3
+    rest = counts[1:]  # the zeros may have a peak of their own
+    hill = np.minimum(np.maximum.accumulate(rest), np.maximum.accumulate(rest[::-1])[::-1])
+    has_one_peak = (hill - rest <= 3 * np.sqrt(hill)).all()
+    return bool(is_uneven and has_one_peak and 4 * counts[-1] < counts.max())

@@ -1,0 +1,62 @@
+"""Sites that spell their classes otherwise, or hold a wild cell, do not spoil a model."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import r2_score
+
+import keras_shift as ks
+from keras_shift.data import DataError
+
+pytestmark = pytest.mark.filterwarnings("ignore::keras_shift.data.DataWarning")
+
+
+def site(seed, names=("well", "ill"), shift=0, rows=300):
+    x = np.random.default_rng(seed).normal(size=(rows, 4))
+    y = np.array(names)[1 * (x[:, 0] + x[:, 1] > 0)]
+    return pd.DataFrame(x + shift).add_prefix("x").assign(y=y)
+
+
+@pytest.fixture(scope="module")
+def start():
+    return ks.TabularModel.start(site(0), target="y")
+
+
+@pytest.fixture(scope="module")
+def first(start):
+    return start.trained_on(site(0), epochs=1)
+
+
+@pytest.mark.parametrize("names", [("healthy", "sick"), ("well", "sick"), ("ill", "sick")])
+def test_known_classes_under_other_names_are_refused_by_their_rows(first, names):
+    with pytest.raises(DataError, match=r"'sick'.* other names for .*`classes=`"):
+        first.trained_on(site(1, names, shift=[0, 0, 1, -0.5]), epochs=1)
+
+
+def test_a_merge_refuses_them_too(start, first):
+    with pytest.raises(ValueError, match="other names for"):
+        ks.merge([first, start.trained_on(site(1, ("healthy", "sick")), epochs=1)], verbose=0)
+
+
+def test_classes_that_look_new_or_are_named_are_learned(first):
+    apart = first.trained_on(site(1, ("cat", "dog"), shift=4), epochs=1)
+    named = first.trained_on(site(1, ("cat", "dog")), epochs=1, classes=["cat", "dog"])
+    assert apart.coding.class_names == named.coding.class_names == ("ill", "well", "cat", "dog")
+
+
+def test_sites_that_spell_a_new_flag_and_no_value_otherwise_merge():
+    healthy = site(0, ("no", "no"))
+    start = ks.TabularModel.start(healthy, target="y")
+    one = start.trained_on(site(1, ("N", "Y")), epochs=1, missing="x2=0")
+    other = start.trained_on(site(2, (False, True)), epochs=1, missing="x3=7")
+    coding = ks.merge([one, other], verbose=0).coding
+    assert (coding.class_names, coding.missing) == (("no", "Y"), ("x2=0", "x3=7"))
+
+
+def test_wild_cells_at_both_sites_leave_a_regression_whole():
+    frame = site(0, rows=1800)
+    frame["y"] = 50 + 5 * frame.x0 + np.random.default_rng(1).normal(size=1800)
+    frame.loc[[3, 603], "y"], frame.loc[[9, 609], "x0"] = [5230, 9999], [1e6, -4e4]
+    model = ks.TabularModel.start(frame[:600], target="y").trained_on(frame[:600])
+    model = model.trained_on(frame[600:800])
+    assert r2_score(frame.y[800:], model.predict(frame[800:])) > 0.94  # the best possible is 0.96
