@@ -30,6 +30,7 @@ from ..training.trainer import Trainer
 from ..versions import stamped, unstamped
 from . import saving
 
+_VALIDATED_AT_ONCE = 512  # rows
 _FAILURES = BadDataError, DivergenceError, ShareError, tf.errors.InvalidArgumentError
 
 
@@ -165,6 +166,20 @@ class DistributedModel(keras.Model):
         self._control.restart()
 
     # What `fit_fragments` does with each fragment
+
+    def tried(self, rows: Any, held_out: Any, marks: list[int], batch_size: int) -> list[float]:
+        """The held-out loss after each of `marks` epochs, from 0. The weights are put back."""
+        validation = {"validation_data": held_out, "validation_batch_size": _VALIDATED_AT_ONCE}
+        settings = FitSettings.of(marks[-1], batch_size, 0, validation_freq=marks, **validation)
+        learner, fragment = self._learner(), as_data(*rows)
+        learner.accept(fragment)
+        before, first = (
+            list(map(value_of, self.network.weights)),
+            learner.validate(settings)["loss"],
+        )
+        history = learner.train(fragment, replace(settings, restart_optimizer=True))
+        self.network.set_weights(before)
+        return [first, *history.history["val_loss"]]
 
     def _learner(self) -> Learner:
         if not self.compiled:

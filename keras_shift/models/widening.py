@@ -44,8 +44,8 @@ def add_classes(model: Model, count: int, positions: Sequence[int] | None = None
     """
     if not isinstance(model, FisherModel) or not model.built:
         raise ValueError("`model` must be a `FisherModel` that has been built or trained.")
-    head = _head(model)
-    units = head.kernel.shape[-1]
+    heads = _summed_with(_head(model), model.network)
+    units = heads[0].kernel.shape[-1]
     total = units + check_count("count", count, least=0)
     places = np.arange(units) if positions is None else np.asarray(positions)
     if places.shape != (units,) or len(set(places) & set(range(total))) != units:
@@ -56,12 +56,13 @@ def add_classes(model: Model, count: int, positions: Sequence[int] | None = None
     columns = np.full(total, -1)
     columns[places] = np.arange(units)
 
-    adapters = internals.adapters(head)
-    grown = [w for w in head.weights if not any(w is adapter.a for adapter in adapters)]
+    fixed = {id(adapter.a) for head in heads for adapter in internals.adapters(head)}
+    grown = [w for head in heads for w in head.weights if id(w) not in fixed]
     sources = {id(w): np.where(columns < 0, -1, unmoved(w.shape)[..., columns]) for w in grown}
     with scope_of(model):
-        wider = _wider(head, total, sources)
-        network = Copier(lambda layer: wider if layer is head else None)(model.network)
+        lag = _HEAD_START / len(heads)
+        wider = {id(head): _wider(head, total, sources, lag) for head in heads}
+        network = Copier(lambda layer: wider.get(id(layer)))(model.network)
 
     before, memory = Weights(model.network), model.memory()
     by_key = {before.key(weight): sources[id(weight)] for weight in grown}
@@ -103,7 +104,18 @@ def _head(model: FisherModel) -> keras.Layer:
     return head
 
 
-def _wider(head: keras.Layer, total: int, sources: dict[int, np.ndarray]) -> keras.Layer:
+def _summed_with(head: keras.Layer, network: keras.Layer) -> list[keras.Layer]:
+    """The layers whose outputs the network ends by adding up, or else `head` alone."""
+    if not (is_graph(network) and isinstance(last := network.layers[-1], keras.layers.Add)):
+        return [head]
+    terms = {id(each) for each in last.input}
+    heads = [x for x in network.layers if isinstance(x, type(head)) and id(x.output) in terms]
+    return heads if len(heads) == len(terms) else [head]
+
+
+def _wider(
+    head: keras.Layer, total: int, sources: dict[int, np.ndarray], lag: float
+) -> keras.Layer:
     """Each new unit is the mean of the old ones, so it never has the highest score."""
     config = head.get_config()
     config["units" if "units" in config else "filters"] = total
@@ -112,7 +124,7 @@ def _wider(head: keras.Layer, total: int, sources: dict[int, np.ndarray]) -> ker
     for old, new in zip(head.weights, wider.weights, strict=True):
         value = old.numpy()
         if (source := sources.get(id(old))) is not None:
-            start = value.mean(-1, keepdims=True) - _HEAD_START * (old is head.bias)
+            start = value.mean(-1, keepdims=True) - lag * (old is head.bias)
             kept = taken(value.ravel(), source.ravel()).reshape(source.shape)
             value = np.where(source < 0, start, kept)
         new.assign(value)

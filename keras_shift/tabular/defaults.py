@@ -13,10 +13,11 @@ from keras import KerasTensor, layers
 
 from ..data import Coding
 
-_NAME = "default_network"
+_NAME, _LINEAR = "default_network", "linear"
 ON_BACKBONE = "head_on_backbone"  # the name of such a network
 _SECRET_SHARE = 0.5  # of the starting weights' deviation
-_SMALL_TABLE = 2_000  # rows
+_SECRET_OUTPUT = 0.02  # what the noise in the linear path, which starts at 0, adds to an output
+_HIDDEN = 100, 100
 _ROWS_SEEN = 100_000  # over all epochs
 _FASTEST = 50  # times the learning rate
 _LARGEST_MAP = 64  # pixels; the Fisher grows with the square of what the last layer takes
@@ -30,27 +31,46 @@ def outputs(coding: Coding) -> int:
 
 
 def network(
-    coding: Coding, rows: int, seed: int, hidden: Sequence[int] | None = None
+    shape: tuple[int, ...], units: int, seed: int = 0, hidden: Sequence[int] | None = None
 ) -> keras.Model:
-    """A convolutional network for pictures, or a dense one, with the `hidden` widths if given."""
+    """A convolutional network for pictures, or a dense one, with the `hidden` widths if given.
+
+    It takes examples of this `shape`, and has so many output `units`. For a table it is a linear
+    model plus the hidden layers, and both start at 0.
+    """
     seeds = itertools.count(1000 * seed)
 
     def initializer() -> keras.initializers.Initializer:
         return keras.initializers.GlorotUniform(next(seeds))
 
-    inputs = keras.Input(coding.shape)
-    if hidden is None and len(coding.shape) == 3:
+    def scores(name: str) -> layers.Dense:
+        return layers.Dense(units, kernel_initializer="zeros", dtype="float32", name=name)
+
+    inputs = keras.Input(shape)
+    if hidden is None and len(shape) == 3:
         x = _convolutions(inputs, initializer)
-    else:
-        widths = (32,) if rows < _SMALL_TABLE else (100, 100)
-        x = _dense_layers(inputs, widths if hidden is None else hidden, initializer)
-    return keras.Model(inputs, head(coding, initializer())(x), name=_NAME)
+        return keras.Model(inputs, head(units, initializer())(x), name=_NAME)
+    # Frozen normalization changes nothing in training, and is what adaptation later corrects.
+    normalized = layers.BatchNormalization(trainable=False)(inputs)
+    x = _dense_layers(normalized, _HIDDEN if hidden is None else hidden, initializer)
+    if len(shape) > 1:
+        return keras.Model(inputs, head(units, initializer())(x), name=_NAME)
+    total = scores(_LINEAR)(normalized)
+    if x is not normalized:
+        total = layers.Add(dtype="float32")([total, scores("beyond_linear")(x)])
+    return keras.Model(inputs, total, name=_NAME)
 
 
-def head(coding: Coding, initializer: keras.Initializer) -> layers.Dense:
+def linear_layer(network: keras.Model) -> layers.Dense | None:
+    """The layer of a default network that goes from a table's inputs straight to the outputs."""
+    found = (layer for layer in network.layers if layer.name == _LINEAR)
+    return next(found, None) if network.name == _NAME else None
+
+
+def head(units: int, initializer: keras.Initializer) -> layers.Dense:
     """The last layer. A regression starts at the mean, so a narrow target is not lost in noise."""
-    start = initializer if coding.class_names else "zeros"
-    return layers.Dense(outputs(coding), kernel_initializer=start, dtype="float32")
+    start = initializer if units > 1 else "zeros"
+    return layers.Dense(units, kernel_initializer=start, dtype="float32")
 
 
 def start_in_secret(network: keras.Model, x: np.ndarray, y: np.ndarray) -> None:
@@ -60,17 +80,25 @@ def start_in_secret(network: keras.Model, x: np.ndarray, y: np.ndarray) -> None:
     the saved weights. The sites' starts stay alike enough to merge. Another network is left alone,
     since it may be pretrained, and so is the backbone under a head.
     """
-    is_ours = network.name in (_NAME, ON_BACKBONE)
-    if not is_ours or network.layers[-1].bias.numpy().any():  # or it has trained
+    if network.name not in (_NAME, ON_BACKBONE):
         return
-    secret = hashlib.blake2b(x.tobytes() + y.tobytes()).digest()
-    rng = np.random.default_rng(list(secret))
-    for layer in network.layers:
-        if isinstance(layer, layers.Dense | layers.Conv2D):
-            size = _SECRET_SHARE * layer.kernel.numpy().std()
-            for weight in layer.trainable_weights:
-                kept = math.sqrt(1 - _SECRET_SHARE**2) * weight.numpy()
-                weight.assign(kept + rng.normal(0, size, weight.shape))
+    ours = [layer for layer in network.layers if isinstance(layer, layers.Dense | layers.Conv2D)]
+    if any(layer.use_bias and layer.bias.numpy().any() for layer in ours):  # it has trained
+        return
+    rng = secret_of(x, y, "start")
+    for layer in ours:
+        size = _SECRET_SHARE * layer.kernel.numpy().std()
+        if layer.name == _LINEAR:
+            size = _SECRET_OUTPUT / math.sqrt(layer.kernel.shape[0])
+        for weight in layer.trainable_weights:
+            kept = math.sqrt(1 - _SECRET_SHARE**2) * weight.numpy()
+            weight.assign(kept + rng.normal(0, size, weight.shape))
+
+
+def secret_of(x: np.ndarray, y: np.ndarray, purpose: str) -> np.random.Generator:
+    """A generator that only someone with exactly these rows can repeat."""
+    secret = hashlib.blake2b(x.tobytes() + y.tobytes(), person=purpose.encode()).digest()
+    return np.random.default_rng(list(secret))
 
 
 def compiling(coding: Coding, from_logits: bool) -> dict[str, Any]:
@@ -81,23 +109,23 @@ def compiling(coding: Coding, from_logits: bool) -> dict[str, Any]:
     return {"optimizer": keras.optimizers.Adam(), "loss": loss, "metrics": ["accuracy"]}
 
 
-def epochs(rows: int) -> int:
-    """The passes over a fragment of this size."""
-    return min(max(round(_ROWS_SEEN / rows), 3), 50)
+def epochs(x: np.ndarray) -> int:
+    """The passes over a fragment, where no trial decides them."""
+    return min(max(round(_ROWS_SEEN / len(x)), 3), 50)
 
 
-def batch_size(coding: Coding) -> int:
+def batch_size(x: np.ndarray) -> int:
     """The rows in a training step."""
-    return 64 if len(coding.shape) == 3 else 32
+    return 64 if x.ndim == 4 else 32
 
 
 @contextlib.contextmanager
-def faster_for(optimizer: keras.Optimizer, coding: Coding, y: np.ndarray) -> Iterator[None]:
+def faster_for(optimizer: keras.Optimizer, errors: np.ndarray) -> Iterator[None]:
     """Raises the learning rate while a quantity lies far beyond the first site's range.
 
     Adam's steps do not grow with the error, so the usual ones would never get there.
     """
-    factor = 1.0 if coding.class_names else min(float(np.sqrt(np.square(y).mean())) / 2, _FASTEST)
+    factor = min(float(np.sqrt(np.square(errors).mean())) / 2, _FASTEST)
     rate = getattr(optimizer, "inner_optimizer", optimizer).get_config()["learning_rate"]
     if factor <= 1 or not isinstance(rate, float):  # a schedule is the user's own choice
         yield
@@ -115,8 +143,6 @@ def prediction_batch(coding: Coding) -> int:
 
 
 def _dense_layers(x: KerasTensor, widths: Sequence[int], initializer: _Seeded) -> KerasTensor:
-    """Frozen normalization changes nothing in training, and is what adaptation later corrects."""
-    x = layers.BatchNormalization(trainable=False)(x)
     x = layers.Flatten("channels_last")(x) if len(x.shape) > 2 else x
     for width in widths:
         x = layers.Dense(width, kernel_initializer=initializer())(x)

@@ -31,6 +31,7 @@ from .first_coding import first_coding
 from .history import Lesson, lessons_of
 from .pixels import check as check_pixels
 from .pixels import fed
+from .teaching import teach
 
 _SAMPLE = 5_000  # rows, which show what a site's classes look like
 
@@ -137,7 +138,7 @@ class TabularModel(FisherModel):
             settings |= {"backbone": found.name, "rehearsal_at": _cut_for(rehearsal)}
         else:
             if network is None:
-                network = defaults.network(coding, len(dataset.x), seed)
+                network = defaults.network(coding.shape, defaults.outputs(coding), seed)
             elif not isinstance(network, keras.Model):
                 network = network(coding)
             network, coding = fed(network, coding, dataset, pixels)
@@ -167,7 +168,7 @@ class TabularModel(FisherModel):
 
         Args:
             data: What `ks.data.load` takes, or a dataset with this model's columns.
-            epochs: Passes over each fragment. The default depends on its size.
+            epochs: Passes over each fragment. For a table, the default is found on held-out rows.
             batch_size: 32 for tables and 64 for pictures, by default.
             classes: New classes that would be taken for the known ones under other names.
             fine_tune: Also train the backbone's last stage, by default for 3 epochs at 0.0001.
@@ -190,7 +191,7 @@ class TabularModel(FisherModel):
         dataset = model.labelled(data)
         if fine_tune and epochs is None:
             epochs = tuning.EPOCHS
-        if learning_rate is not None:
+        if has_rate := learning_rate is not None:
             model.optimizer.learning_rate = learning_rate
         model._refuse_twins(dataset, len(start.coding.class_names))
         coding = model.coding = with_markers(model.coding, dataset)
@@ -201,12 +202,7 @@ class TabularModel(FisherModel):
                 )
                 warnings.warn(message, DataWarning, stacklevel=2)
             rows = tamed(coding.scale(part.x)), coding.scale_target(part.y)
-            if not model.contents().fragments:
-                defaults.start_in_secret(model.network, *rows)
-            passes = defaults.epochs(lesson.rows) if epochs is None else epochs
-            size = defaults.batch_size(coding) if batch_size is None else batch_size
-            with defaults.faster_for(model.optimizer, coding, rows[1]):
-                model.fit_fragments([rows], passes, size, restart_optimizer=True, verbose=verbose)
+            teach(model, rows, epochs, batch_size, is_rate_given=has_rate, verbose=verbose)
             model.lessons = (*model.lessons, lesson)
         return model
 

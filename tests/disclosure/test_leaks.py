@@ -37,6 +37,12 @@ def rows_read(fisher, truth, units=32):
     return int((abs((x[:, :-1] / x[:, -1:])[:, None] - truth).max(2) < 0.03).any(0).sum())
 
 
+def small(coding):
+    """A network whose Fisher is kept in full, which tells the most."""
+    layers = keras.layers.BatchNormalization(trainable=False), keras.layers.Dense(32, "relu")
+    return keras.Sequential([keras.Input(coding.shape), *layers, keras.layers.Dense(2)])
+
+
 def trained(start, table, measure_on="draws"):
     start.measure_on = measure_on
     return start.trained_on(table, 2)
@@ -47,7 +53,10 @@ def trained(start, table, measure_on="draws"):
     [("moments", "draws", 0), (None, "draws", 0), (None, "rows", 30)],
 )
 def test_whole_rows_from_the_fisher(patients, sent, rehearsal, measure_on, read):
-    site, start = patients(30, seed=1), ks.TabularModel.start(patients(300), rehearsal=rehearsal)
+    site, start = (
+        patients(30, seed=1),
+        ks.TabularModel.start(patients(300), small, rehearsal=rehearsal),
+    )
     model = trained(start, site, measure_on)
     assert rows_read(sent(model).arrays[FULL], scaled(model, site)) == read
     assert ("can be read back" in " ".join(model.contents().reveals)) == bool(read)
@@ -55,7 +64,7 @@ def test_whole_rows_from_the_fisher(patients, sent, rehearsal, measure_on, read)
 
 def test_rows_from_the_files_before_and_after(patients, sent):
     first, site = patients(600), patients(12, seed=1)
-    before = trained(ks.TabularModel.start(first), first)
+    before = trained(ks.TabularModel.start(first, small), first)
     added = sent(trained(before, site)).arrays[FULL] - sent(before).arrays[FULL]
     assert rows_read(added, scaled(before, site)) == 0
 
@@ -164,7 +173,9 @@ def test_a_tiny_group_keeps_no_statistics_and_no_name(patients, sent):
     table = patients(4, seed=1).assign(ward="Dr Quinn")
     with pytest.warns(UserWarning, match="No statistics were kept"):
         file = sent(
-            ks.TabularModel.start(table, target="y", by="ward").trained_on(table, 1, by="ward")
+            ks.TabularModel.start(table, small, target="y", by="ward").trained_on(
+                table, 1, by="ward"
+            )
         )
     assert not file.arrays[FULL].any()
     assert not [name for name in file.arrays if ":store:" in name]

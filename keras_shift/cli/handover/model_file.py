@@ -65,10 +65,11 @@ def started(dataset: Dataset, hardware: Hardware, arguments: argparse.Namespace)
         suggest_backbone(dataset)
 
     def network(coding: ks.data.Coding) -> keras.Model:
+        outputs = ks.tabular.output_count(coding)
         if (hidden := hidden_widths(name)) is not None:
-            return ks.tabular.default_network(coding, len(dataset.x), seed, hidden)
+            return ks.tabular.default_network(coding.shape, outputs, seed, hidden)
         keras.utils.set_random_seed(seed)
-        return networks.as_made(name, coding.shape, ks.tabular.output_count(coding))
+        return networks.as_made(name, coding.shape, outputs)
 
     policy = arguments.mixed_precision or "float32"
     with users_input(), hardware.strategy.scope(), precision(policy):

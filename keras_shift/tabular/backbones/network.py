@@ -39,7 +39,7 @@ def around(
         x = _of_pictures(backbone, inputs, pixel_range)
         coding = coding if pixel_range == pixels.STANDARD else pixels.unscaled(coding, dataset)
     x = layers.Identity(name=FEATURES, dtype="float32")(x)
-    head = defaults.head(coding, keras.initializers.GlorotUniform(seed))
+    head = defaults.head(defaults.outputs(coding), keras.initializers.GlorotUniform(seed))
     return keras.Model(inputs, head(x), name=defaults.ON_BACKBONE), coding
 
 
