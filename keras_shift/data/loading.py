@@ -13,6 +13,7 @@ from .sources import Source, locate, name_of, notes_on_name, read_tables, stem_o
 from .tables.assemble import assemble, assemble_by
 from .tables.coding import Coding
 from .tables.dataset import Dataset
+from .tables.formats.folder import has_pictures
 from .tables.formats.frame import is_frame
 from .tables.options import Options
 
@@ -49,7 +50,7 @@ def load(
 
     Args:
         source: One of `keel_names()`, the name of an image dataset, a DataFrame, or a path.
-            A folder holds pictures as `CLASS/file` or `SITE/CLASS/file`.
+            A folder holds pictures as `CLASS/file` or `SITE/CLASS/file`, or Parquet files.
         target: The column to predict. By default, the one that the file declares, or one named
             target, class or label, or the last.
         by: A column whose values are the groups, and which is then no feature. Groups are in
@@ -112,7 +113,7 @@ def load(
                 f"{found} holds images, so it has no columns for "
                 f"{option('text') if text else option('target')} or {option('by')}."
             )
-    elif found is not None and found.is_dir() and coding is None:
+    elif found is not None and coding is None and has_pictures(found):
         options = replace(options, task=task or "classification")  # folders named 10, 20, 30 too
 
     if isinstance(found, str) and coding is None:

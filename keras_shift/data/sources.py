@@ -14,7 +14,7 @@ from .datasets.images.catalog import IMAGE_NAMES, is_image_name
 from .datasets.images.loading import load_images
 from .datasets.keel import keel_names, keel_path
 from .errors import DataError
-from .tables.formats import folder, frame, read_file
+from .tables.formats import folder, frame, parquet, read_file
 from .tables.options import Options
 from .tables.table import Cells, Table
 
@@ -80,7 +80,9 @@ def read_tables(source: Source, options: Options, *, in_parts: bool = False) -> 
         yield frame.read(source)
     elif isinstance(found := locate(source), str):
         yield _named_images(found, options)
-    elif found.is_dir():
+    elif parts := parquet.parts_in(found):
+        yield from parquet.read_folder(found, parts, in_parts=in_parts)
+    elif found.is_dir() or folder.has_pictures(found):
         yield from folder.read(found, options, in_parts=in_parts)
     else:
         yield from read_file(found, options, in_parts=in_parts)

@@ -15,7 +15,7 @@ from ..data import Coding, DataError, Dataset, DataWarning, load
 from ..data.parts import read_parts
 from ..data.sources import Source, is_source
 from ..data.tables.cells.matching import with_new_names
-from ..data.tables.cells.missing import tamed, with_markers
+from ..data.tables.cells.missing import tamed
 from ..models.fisher_model import FisherModel
 from ..models.memory import Contents
 from ..models.new_inputs import takes_new_inputs, with_inputs
@@ -194,7 +194,7 @@ class TabularModel(FisherModel):
         if has_rate := learning_rate is not None:
             model.optimizer.learning_rate = learning_rate
         model._refuse_twins(dataset, len(start.coding.class_names))
-        coding = model.coding = with_markers(model.coding, dataset)
+        coding = model.coding = model.coding.remembering(dataset)
         for lesson, part in lessons_of(dataset):
             if lesson.digest in {earlier.digest for earlier in model.lessons}:
                 message = (
@@ -359,7 +359,7 @@ class TabularModel(FisherModel):
         if not all(isinstance(model, TabularModel) for model in everyone.values()):
             raise ValueError("A model with a coding can be merged only with others that have one.")
         codings = screening.withholding_alike([model.coding for model in everyone.values()])
-        codings = [with_markers(coding, *codings) for coding in codings]
+        codings = [coding.remembering(*codings) for coding in codings]
         grown = growing.joint(codings)
         classes = joint_classes(dict(zip(everyone, grown, strict=True)))
         histories = {name: model.lessons for name, model in sites.items()}

@@ -193,7 +193,8 @@ def _fitted(
     elif rows < FEWEST_ROWS:
         x = np.zeros_like(x)
     names = {
-        name: getattr(like, name) for name in ("target", "class_names", "missing", "keep_case")
+        name: getattr(like, name)
+        for name in ("target", "class_names", "missing", "keep_case", "depths")
     }
     target = y if like.class_names else disclosure.without_rare_values(y[:, None])[:, 0]
     coding = Coding.fitted(x, target if np.ptp(target) else y, columns, is_screened=True, **names)

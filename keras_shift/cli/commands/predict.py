@@ -2,6 +2,7 @@
 
 import argparse
 import time
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -42,7 +43,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _answers(model: TabularModel, arguments: argparse.Namespace) -> Iterator[predictions.Answers]:
     # Nothing else tells which picture a row belongs to.
-    keep = ["file"] * Path(arguments.data).is_dir() + arguments.keep
+    is_array = not Path(arguments.data).exists() or zipfile.is_zipfile(arguments.data)
+    keep = ["file"] * (not model.coding.columns and not is_array) + arguments.keep
     parts = ks.data.read_parts(arguments.data, model.coding, keep, **options.reading(arguments))
     if not arguments.adapt:
         for part in parts:

@@ -11,7 +11,6 @@ from ..errors import DataError
 from .cells.cleaning import clean, is_empty
 from .cells.features import Feature, one_hot, read_feature, read_text
 from .cells.groups import read_groups
-from .cells.missing import with_markers
 from .cells.numerals import Numerals
 from .cells.target import Target, choose_target, read_target
 from .coding import Coding, Column
@@ -89,7 +88,7 @@ def assemble_by(coding: Coding, name: str, table: Table, options: Options) -> Da
         coding = replace(coding, class_names=labels.class_names)
     nominal = [by] if by is not None and fold(by.name) in map(fold, options.nominal) else []
     dataset = _divided(name, table, options, x, target if labels else None, labels, by, nominal)
-    coding = with_markers(coding, dataset)
+    coding = coding.remembering(dataset)
     return replace(
         _described(dataset, columns), class_names=coding.class_names, given_coding=coding
     )
@@ -131,6 +130,7 @@ def _divided(
         notes=tuple(table.notes),
         missing=tuple(dict.fromkeys((*options.missing, *table.codes))),
         keep_case=options.keep_case,
+        depths=table.depths,
     )
 
 

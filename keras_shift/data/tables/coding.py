@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -17,6 +17,16 @@ FEW_ROWS = 30
 TEXT_BYTES = 1024  # of a text, which make about 200 English words
 BYTE_VALUES = 256
 _SCALER_ROWS = 2_000  # of images or sequences, which have many values each
+
+
+class _Read(Protocol):
+    """A dataset or a coding."""
+
+    @property
+    def missing(self) -> tuple[str, ...]: ...
+
+    @property
+    def depths(self) -> tuple[tuple[float, float], ...]: ...
 
 
 @dataclass(frozen=True)
@@ -74,7 +84,9 @@ class Coding:
         late: Those that were of these kinds, until a later site measured them.
         flags: Inputs that say whether a numeric column has a value. Each is the column's name, and
             whether it is an empty cell that turns the input on, or a number.
-        missing: The values that the user declared to mean "no value".
+        missing: The values that mean "no value". `"chol=0"` holds for that column alone.
+        depths: For each depth of picture that it has met, a value that the brightest pixel
+            exceeds, and the value of white.
         keep_case: Whether labels that differ only in letter case are different.
         is_screened: Whether it is known to describe no fewer than 10 rows.
 
@@ -99,6 +111,7 @@ class Coding:
     constant: tuple[str, ...] = ()
     late: tuple[str, ...] = ()
     flags: tuple[tuple[str, bool], ...] = ()
+    depths: tuple[tuple[float, float], ...] = ()
 
     def __post_init__(self) -> None:
         width = len(self.feature_names) if len(self.shape) == 1 else self.shape[-1]
@@ -108,6 +121,7 @@ class Coding:
             and {name for name, _ in self.flags} <= set(self.numeric)
             and all(isinstance(name, str) for name in names)
             and len(set(self.class_names)) == len(self.class_names)
+            and all(0 < white < math.inf for _, white in self.depths)
             and math.isfinite(self.target_mean)
             and 0 < self.target_scale < math.inf
         ):
@@ -184,6 +198,13 @@ class Coding:
             flags=flags,
         )
 
+    def remembering(self, *others: _Read) -> Self:
+        """With what other sites showed of their files: a column's codes, and pictures' depths."""
+        markers = {marker for other in others for marker in other.missing if "=" in marker}
+        depths = set(self.depths).union(*(other.depths for other in others if self.depths))
+        missing = tuple(sorted({*self.missing, *markers}))
+        return replace(self, missing=missing, depths=tuple(sorted(depths)))
+
     def scale(self, x: np.ndarray) -> np.ndarray:
         """A dataset's `x` as a network takes it: scaled, and with no missing values."""
         x = np.asarray(x)
@@ -227,7 +248,8 @@ class Coding:
             "target_mean": self.target_mean,
             "target_scale": self.target_scale,
             "unknown": list(self.unknown),
-            "missing": list(self.missing),
+            "missing": sorted(self.missing),
+            "depths": [list(depth) for depth in self.depths],
             "keep_case": self.keep_case,
             "is_screened": self.is_screened,
             "constant": list(self.constant),
@@ -249,6 +271,7 @@ class Coding:
             Column(name, None if categories is None else tuple(categories), is_text=name in texts)
             for name, categories in config["columns"]
         )
+        fields["depths"] = tuple(map(tuple, fields.get("depths", ())))
         fields["scaler"] = Scaler.from_config(config["scaler"])
         return cls(**fields)
 

@@ -32,8 +32,9 @@ class Dataset:
         x_unlabelled: The rows that have no label. They are not in `x`.
         dropped: The columns that were left out, each with the reason.
         notes: What the reader decided or left out, in sentences.
-        missing: The values that the user declared to mean "no value".
+        missing: The values that were declared or found to mean "no value".
         keep_case: Whether labels that differ only in letter case were kept apart.
+        depths: Those of a folder's pictures; see `Coding`.
         given_coding: The coding that it was read by, if any, with its new classes added.
 
     Example:
@@ -59,6 +60,7 @@ class Dataset:
     notes: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
     keep_case: bool = False
+    depths: tuple[tuple[float, float], ...] = ()
     given_coding: Coding | None = None
 
     @cached_property
@@ -79,6 +81,7 @@ class Dataset:
             class_names=self.class_names,
             missing=self.missing,
             keep_case=self.keep_case,
+            depths=self.depths,
         )
 
     def take(self, rows: np.ndarray) -> Self:

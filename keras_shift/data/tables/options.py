@@ -27,8 +27,7 @@ class Options:
     Attributes:
         keep: Columns that the caller wants beside the inputs.
         expected: The folded names of the coding's columns.
-        shape: The shape of the coding's examples.
-        inherited: Those of the `missing` values that came with the coding.
+        coding: The coding itself.
         in_parts: Whether the rows are read a part at a time, to be predicted.
     """
 
@@ -52,8 +51,7 @@ class Options:
     grow: bool = False
     keep: tuple[str, ...] = ()
     expected: frozenset[str] = frozenset()
-    shape: tuple[int, ...] | None = None
-    inherited: tuple[str, ...] = ()
+    coding: Coding | None = None
     in_parts: bool = False
 
     @classmethod
@@ -78,7 +76,7 @@ class Options:
         given["missing"] += coding.missing
         given["keep_case"] = coding.keep_case
         expected = frozenset(fold(column.name) for column in coding.columns)
-        return cls(**given, expected=expected, shape=coding.x_shape, inherited=coding.missing)
+        return cls(**given, expected=expected, coding=coding)
 
     @property
     def wanted(self) -> set[str]:

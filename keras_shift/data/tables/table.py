@@ -114,6 +114,7 @@ class Table:
         own: How many of the rows are the dataset's own; `None` for all of them.
         rest_is_test: Whether the other rows are its test set, or only share its coding.
         codes: The codes for "no value" that were found in enough rows to travel, as `chol=-9`.
+        depths: Those of its pictures; see `Coding`.
         notes: What was decided or left out so far.
     """
 
@@ -129,6 +130,7 @@ class Table:
     own: int | None = None
     rest_is_test: bool = True
     codes: list[str] = field(default_factory=list)
+    depths: tuple[tuple[float, float], ...] = ()
     notes: list[str] = field(default_factory=list)
 
     @property

@@ -25,7 +25,8 @@ def clean(
 
     `categories` holds a coding's, by the folded name of their column: its 'NA' is then a value.
     """
-    _check_named_columns(table, [each for each in options.missing if each not in options.inherited])
+    inherited = options.coding.missing if options.coding else ()
+    _check_named_columns(table, [each for each in options.missing if each not in inherited])
     if 0 in numbers_among(options.missing):
         _note_lost_flags(table)
     for position, cells in enumerate(table.columns):

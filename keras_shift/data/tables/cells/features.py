@@ -21,7 +21,7 @@ from .numerals import Numerals
 MOST_CATEGORIES = 256
 _FEW_ROWS, _MANY_ROWS = 20, 100
 _LONGEST_CYCLE = 99  # shorter runs that start again may be hours, minutes or ages
-_INDEX = re.compile(r"|unnamed: ?0(\.\d+)?|__index_level_\d+__")
+_INDEX = re.compile(r"|unnamed: ?0(\.\d+)?|__index_level_\d+__|__null_dask_index__")
 _IDENTIFIER = re.compile(
     r"(.*[^a-z]|patient|user|customer|subject|sample|record|row|case)?(id|uuid|identifier)"
     r"|id[^a-z].*"

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from ....disclosure import FEWEST_ROWS
 from ....text import counted, listing, quote
 from ....wording import option
 from ..coding import Coding
-from ..dataset import Dataset
 from ..options import Options
 from ..scaler import KNEE
 from ..table import Cells, Table, fold_name, number_text
@@ -47,14 +45,6 @@ def no_value_numbers(coding: Coding, column: str) -> list[float]:
     codes = np.sign(_CODES) * np.log1p(np.abs(_CODES)) if scaler.log_[at] else _CODES
     is_far = np.abs(codes - scaler.mean_[at]) > _FAR * scaler.scale_[at]
     return numbers_among(markers_in(column, coding.missing)) + _CODES[is_far].tolist()
-
-
-def with_markers(coding: Coding, *others: Coding | Dataset) -> Coding:
-    """The coding, which also remembers what means "no value" in one column of the `others`."""
-    more = {marker for other in others for marker in other.missing if "=" in marker}
-    if more <= set(coding.missing) and len(others) == 1:
-        return coding
-    return replace(coding, missing=tuple(sorted({*coding.missing, *more})))
 
 
 def is_code(values: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Turning the rows of a text file or a sheet into columns."""
 
 import itertools
-import re
 from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator, MutableSequence, Sequence
@@ -15,15 +14,14 @@ from ...errors import DataError
 from .. import limits
 from ..options import Options
 from ..table import Cells, Table, tidy
-from .header import Opening, looks_numeric
+from .footer import is_footer
+from .header import Opening
 
 Row = tuple[int, list[str]]  # the line on which it starts, and its cells
 
 _OPENING = 200
 _FOOTER = 10
 _BATCH = 100_000
-_TOTAL = re.compile(r"(grand )?totals?|summe|gesamt|totale|totaal", re.IGNORECASE)
-_STATISTIC = re.compile(r"sum|average|mean", re.IGNORECASE)
 
 
 def tabulate(source: str, rows: Iterable[Row], options: Options, unit: str = "line") -> Table:
@@ -67,7 +65,7 @@ def _body(
         raise DataError(f"{source} is empty.")
     limits.check(source, max(len(cells) for _, cells in head), limits.COLUMNS, "columns")
     names, below = _read_header(head, options, unit, notes)
-    body = _without_footer(itertools.chain(below, rows), names, unit, notes)
+    body = _without_footer(below, rows, names, options, unit, notes)
     if options.expected:  # predictions are matched with a file's rows by their positions
         above = len(head) - len(below)
         body = _noting_gaps(body, head[above - 1][0] if above else 0, blank, unit, notes)
@@ -188,13 +186,18 @@ def _has_row_names(names: list[str], rows: list[list[str]]) -> bool:
 
 
 def _without_footer(
-    rows: Iterable[Row], names: list[str], unit: str, notes: list[str]
+    head: list[Row],
+    rest: Iterable[Row],
+    names: list[str],
+    options: Options,
+    unit: str,
+    notes: list[str],
 ) -> Iterator[Row]:
     """Leaves out closing totals and footnotes, and the header where joined files repeat it."""
     tail: deque[Row] = deque()
     repeats = 0
     j, name = next(((j, name) for j, name in enumerate(names) if name), (0, None))
-    for row in rows:
+    for row in itertools.chain(head, rest):
         if len(row[1]) > j and row[1][j].strip() == name and list(map(tidy, row[1])) == names:
             repeats += 1
             continue
@@ -203,21 +206,11 @@ def _without_footer(
             yield tail.popleft()
     if repeats:
         notes.append(f"Skipped {counted(repeats, unit)} on which the header is repeated.")
-    while len(tail) > 1 and _is_footer(tail[-1][1], [cells for _, cells in tail][:-1]):
+    while len(tail) > 1:
+        *above, last = (cells for n, cells in (dict(head) | dict(tail)).items() if n <= tail[-1][0])
+        if not is_footer(last, above, names, options):
+            break
         number, cells = tail.pop()
         shown = quote(tidy(" ".join(cells)))
         notes.append(f"Skipped {unit} {number}, which seems to be a total or a footnote: {shown}.")
     yield from tail
-
-
-def _is_footer(row: list[str], above: list[list[str]]) -> bool:
-    j, opener = next((j, cell.strip()) for j, cell in enumerate(row) if cell.strip())
-    if any(other[j : j + 1] == [row[j]] for other in above):
-        return False
-    rest = [cell for cell in row[j + 1 :] if cell.strip()]
-    if _TOTAL.fullmatch(opener.removesuffix(":")):
-        return True
-    if _STATISTIC.fullmatch(opener.removesuffix(":")):
-        return all(map(looks_numeric, rest))
-    is_remark = opener.startswith(("#", "*", "```")) or ": " in opener or opener.count(" ") > 2
-    return is_remark and not rest
