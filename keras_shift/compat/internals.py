@@ -197,6 +197,15 @@ def own_datasets(distributed: Any) -> tuple[Any, list[Any]]:
     return distributed._strategy, list(datasets)
 
 
+def class_names(data: Any) -> list[Any]:
+    """Those that Keras gave a dataset, unless a step since then may have renumbered its labels."""
+    while not hasattr(data, "class_names") and not hasattr(data, "_map_func"):
+        if (data := getattr(data, "_input_dataset", None)) is None:
+            break
+    names = getattr(data, "class_names", None)
+    return [] if names is None else list(names)
+
+
 class _PerThread(UserList, threading.local):
     """A list whose items each thread keeps for itself."""
 

@@ -15,9 +15,11 @@ from keras.callbacks import History
 from ..aliases import Logs, Tree
 from ..arguments import check_count
 from ..compat import internals, replicas, steps, strategies
+from ..compat.copying import is_graph
 from ..compat.shares import ShareError, for_keras
 from ..compat.variables import value_of
-from ..training.checks import BadDataError, DivergenceError, check_columns, check_steps, is_ours
+from ..training.checks import BadDataError, DivergenceError, check_steps, is_ours
+from ..training.conventions import Conventions, HeldConventions
 from ..training.fit_data import ArrayData, FitData, ShardedData, as_data
 from ..training.identity import model_identity
 from ..training.learner import Learner, undone_on
@@ -72,13 +74,13 @@ class DistributedModel(keras.Model):
         self.seed = None if seed is None else check_count("seed", seed, least=0)
         self._fragments_seen = internals.add_state(self, "fragments_seen", dtype="int64")
         self._seeds, self._control = Seeds(self, self._fragments_seen), OptimizerControl(self)
-        self._saver = saving.Saver(self, [self._seeds, self._control])
+        self.conventions = HeldConventions(self)
+        self._saver = saving.Saver(self, [self._seeds, self._control, self.conventions])
         self._after_loading = internals.AfterLoading(self._saver.finish_loading)
         self._train_size, self._test_size = strategies.BatchSize(), strategies.BatchSize()
         self._present_trainer: Trainer | None = None
         self._bookmark = Bookmark()
         self._order: np.random.Generator | None = None  # while `fit_fragments` is calling `fit`
-        self._columns: tuple[str, ...] = ()
 
     def call(self, inputs: Tree, training: bool | None = None) -> Tree:
         return self.network(inputs, training=training)
@@ -99,7 +101,9 @@ class DistributedModel(keras.Model):
                 model is then as it was before the call.
         """
         fragment, arguments, extras = read_fit_call(*args, **kwargs)
+        self.conventions.hold_layers()
         self._prepare(fragment)
+        named = self.conventions.value.with_names_of(fragment)
         if isinstance(fragment, ArrayData):
             self._trainer.check(fragment)
             if arguments.get("validation_split") and arguments.get("validation_data") is None:
@@ -112,6 +116,7 @@ class DistributedModel(keras.Model):
             undone_on(_FAILURES, self._saver.state, self._saver.restore),
             self._training_on(fragment) as fragment,
         ):
+            self.conventions.value = named
             data = self._start_fit(fragment, batch_size, epochs, **extras)
             earlier_loss = self._earlier_loss if self._seen else None
             return self._trainer.fit(fragment, data, arguments, self._order, earlier_loss)
@@ -162,7 +167,7 @@ class DistributedModel(keras.Model):
         The network's weights stay as they are. Set new ones to start another run at no cost.
         """
         self._fragments_seen.assign(0)
-        self._columns = ()
+        self.conventions.value = Conventions()
         self._control.restart()
 
     # What `fit_fragments` does with each fragment
@@ -200,6 +205,7 @@ class DistributedModel(keras.Model):
         )
 
     def _accept(self, fragment: FitData) -> None:
+        self.conventions.hold_layers()
         self._prepare(fragment)
         self._trainer.check(fragment)
 
@@ -232,6 +238,7 @@ class DistributedModel(keras.Model):
             self._order = None
 
     def _conclude(self, fragment: FitData) -> None:
+        self.conventions.note(fragment)
         self._control.restore_rate()
         self._fragments_seen.assign_add(1)
 
@@ -250,9 +257,7 @@ class DistributedModel(keras.Model):
                 self, self.network, self._control, self._train_size, example
             )
             self.train_function = None
-        if isinstance(example, ArrayData) and example.columns:
-            check_columns(example.columns, tuple(self._columns))
-            self._columns = example.columns
+        self.conventions.value.with_names_of(example)  # which refuses those that clash
         if isinstance(example, ShardedData):
             example.shares.require(self.distribute_strategy)
             example.check = self._trainer.check_batch
@@ -392,6 +397,15 @@ class DistributedModel(keras.Model):
     def save(self, filepath: Any, overwrite: bool = True, **kwargs: Any) -> None:
         """Save as Keras does. A local `.keras` file is replaced whole or not at all."""
         saving.save(self, filepath, overwrite, **kwargs)
+
+    def export(self, filepath: Any, *args: Any, **kwargs: Any) -> Any:
+        """Export the network as Keras does. Nothing that the model keeps beside it is written."""
+        is_plain = is_ours(self.call) and isinstance(self.network, keras.Model)
+        model = self.network if is_plain else self
+        if self.built and not is_graph(model):  # Keras exports these only once they were called
+            shapes = self.get_build_config()["input_shape"]
+            model(keras.tree.map_shape_structure(keras.KerasTensor, shapes))
+        return (model if is_plain else super()).export(filepath, *args, **kwargs)
 
     def save_own_variables(self, store: Any) -> None:
         self._saver.write(store)

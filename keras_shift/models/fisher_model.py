@@ -215,8 +215,9 @@ class FisherModel(DistributedModel):
         self._renew()
         self._prepare(fragment)
         rng = self._seeds.rng("fisher")
-        fragment = self._body.known(fragment) or fragment
-        lesson = self._summariser.lesson(fragment, self.held.store, rng, batch_size, max_examples)
+        rows = self._body.known(fragment) or fragment
+        lesson = self._summariser.lesson(rows, self.held.store, rng, batch_size, max_examples)
+        self.conventions.note(fragment)
         self.remember(self.memory().followed_by(lesson, self.decay, self.rehearsal_size))
         self._control.restore_rate()
 
@@ -437,6 +438,7 @@ class FisherModel(DistributedModel):
         if self.built:
             model.build(input_shape or self.get_build_config()["input_shape"])
             model.remember(memory)
+        model.conventions.value = self.conventions.value
         compile_like(model, self)
         return model
 

@@ -14,6 +14,7 @@ from ..compat.copying import Copier, is_graph
 from ..compat.strategies import scope_of
 from ..fisher.structures.block import taken, unmoved
 from ..fisher.weights import Weights
+from ..states import checksum
 from .fisher_model import FisherModel
 from .hidden_features import head_layers
 
@@ -72,8 +73,13 @@ def add_classes(model: Model, count: int, positions: Sequence[int] | None = None
     anchor = {k: np.where(by_key[k] < 0, start, posterior.anchor[k]) for k, start in starts.items()}
     posterior = replace(posterior, anchor=posterior.anchor | anchor)
     store = memory.store and memory.store.with_classes(places, total)
+    # Sites that widen one start in different ways have still begun alike.
+    origin = memory.origin or checksum(model.network.get_weights()) * (not posterior.fragments)
+    memory = replace(memory, posterior=posterior, store=store, origin=origin)
     with scope_of(model):
-        return model.around(network, replace(memory, posterior=posterior, store=store))
+        widened = model.around(network, memory)
+    widened.conventions.value = model.conventions.value.with_classes(places, total)
+    return widened
 
 
 def _head(model: FisherModel) -> keras.Layer:

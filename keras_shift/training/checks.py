@@ -52,18 +52,6 @@ def check_words(network: keras.Layer, batch: Batch, loss: Any) -> None:
         )
 
 
-def check_columns(columns: tuple[str, ...], earlier: tuple[str, ...]) -> None:
-    """Refuse a DataFrame that has an earlier one's columns in another order."""
-    if columns != earlier and sorted(columns) == sorted(earlier):
-        found, expected = next(
-            pair for pair in zip(columns, earlier, strict=True) if len(set(pair)) > 1
-        )
-        raise BadDataError(
-            f"The inputs have the column {found!r} where earlier data had {expected!r}. Columns "
-            "are read by position, so put them in the same order: `frame[first.columns]`."
-        )
-
-
 def _first_word(structure: Tree) -> str | None:
     arrays = [
         a for a in keras.tree.flatten(structure) if getattr(a, "dtype", None) is np.dtype("O")

@@ -13,10 +13,12 @@ from ...compat.workers import from_chief
 from ...fisher.posterior import Posterior
 from ...fisher.weights import Weights
 from ...rehearsal.cut import Cut
+from ...states import checksum
 from ..fisher_model import FisherModel
 from ..memory import Memory
 from ..student import distil
 from .agreement import agreed_weights
+from .checks import joint_conventions
 from .preparing import sites_of
 from .site import Site
 
@@ -38,8 +40,8 @@ def merge(models: Iterable[Model], base: Model | None = None, verbose: int | str
         verbose: 0 for silence.
 
     Raises:
-        ValueError: For models that differ in architecture or structure, have learned nothing, or
-            share a fragment that is not in `base`.
+        ValueError: For models that differ in architecture, structure or how they read their data,
+            have learned nothing, or share a fragment that is not in `base`.
 
     Example:
 
@@ -57,10 +59,11 @@ def merge(models: Iterable[Model], base: Model | None = None, verbose: int | str
         raise ValueError(
             "`merge` takes a list of `FisherModel`s. Load a file with `keras.saving.load_model`."
         )
-    aligned, base, settings = given[0].aligned_for_merge(given, base)
-    sites, inherited = sites_of(aligned, base)
+    aligned, aligned_base, settings = given[0].aligned_for_merge(given, base)
+    starts = {checksum(each.network.get_weights()) for each in (base, aligned_base) if each}
+    sites, inherited = sites_of(aligned, aligned_base, starts)
     parts = [*([inherited] if inherited else []), *sites]
-    first = sites[0].model
+    first, conventions = sites[0].model, joint_conventions(parts)
 
     weights = agreed_weights(sites, inherited, first.damping, verbose)
     with scope_of(first):
@@ -85,7 +88,9 @@ def merge(models: Iterable[Model], base: Model | None = None, verbose: int | str
     marks = tuple(mark for part in parts for mark in part.memory.marks)
     memory = Memory(posterior, store, marks, sites[0].memory.origin, sites[0].memory.place)
     with scope_of(first):
-        return first.around(network, memory, **settings).renewed()
+        merged = first.around(network, memory, **settings)
+    merged.conventions.value = conventions
+    return merged.renewed()
 
 
 def _rehearse(

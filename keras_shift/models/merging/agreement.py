@@ -27,7 +27,12 @@ def agreed_weights(
     """The merged network's trained weights and moving statistics."""
     rows = [site.memory.posterior.rows for site in sites]
     like = sites[0].memory.posterior
-    body = set().union(*map(_trained, sites))  # which has no Fisher, and is only averaged
+    # A body that trained has no Fisher, nor has a state that a layer moves by itself.
+    body = set().union(*map(_trained, sites)) | {
+        key
+        for key, array in sites[0].own_weights.items()
+        if array.dtype.kind == "f" and any((site.weights[key] != array).any() for site in sites)
+    }
     weights = {
         key: np.average([site.weights[key] for site in sites], 0, rows).astype(array.dtype)
         for key, array in sites[0].weights.items()

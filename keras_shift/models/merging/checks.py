@@ -1,7 +1,9 @@
 """Checks that the sites belong together."""
 
+import itertools
 import warnings
 from collections.abc import Sequence
+from functools import reduce
 
 import keras
 import numpy as np
@@ -9,8 +11,12 @@ import numpy as np
 from ...aliases import Key
 from ...compat import internals
 from ...fisher.weights import Weights
+from ...layers import AdaptiveNormalization
 from ...rehearsal import Moments
 from ...rehearsal.store import CannotKeepError
+from ...states import checksum
+from ...training.checks import BadDataError
+from ...training.conventions import Conventions, differing_coder
 from ...training.identity import digest
 from ...wording import option
 from .site import Site
@@ -44,12 +50,25 @@ def require_a_fisher(site: Site) -> None:
         )
 
 
-def require_alike(site: Site, first: Site) -> None:
-    def layers(each: Site) -> list[tuple[str, int]]:
-        every = internals.all_layers(each.model.network)
-        kinds = [x for x in every if not hasattr(x, "layers") and "Input" not in type(x).__name__]
-        return [(type(x).__name__, digest(getattr(x, "activation", None))) for x in kinds]
+def require_same_coding(site: Site, first: Site) -> None:
+    if layer := differing_coder(site.model.network, first.model.network):
+        raise ValueError(
+            f"{site.name} and {first.name} read their inputs differently: the layer "
+            f"'{layer.name}' has another vocabulary or scaling in each. Call `adapt` once, before "
+            "you send the model to the sites, and at none of them."
+        )
 
+
+def joint_conventions(sites: Sequence[Site]) -> Conventions:
+    for first, second in itertools.combinations(sites, 2):
+        try:
+            first.model.conventions.value.joined(second.model.conventions.value)
+        except BadDataError as error:
+            raise ValueError(f"{first.name} and {second.name} {error}.") from None
+    return reduce(Conventions.joined, (site.model.conventions.value for site in sites))
+
+
+def require_alike(site: Site, first: Site) -> None:
     def shapes(each: Site) -> list[tuple[int, ...]]:
         return [weight.shape for weight in each.weights.values()]
 
@@ -57,7 +76,7 @@ def require_alike(site: Site, first: Site) -> None:
         config = each.model.get_compile_config()
         return digest([config["loss"], config["loss_weights"]])
 
-    if shapes(site) != shapes(first) or layers(site) != layers(first):
+    if shapes(site) != shapes(first) or site.layers != first.layers:
         raise ValueError(
             f"{site.name} has another architecture than {first.name}. Every site must begin from a "
             "copy of one model, and have the same classes: see `add_classes`."
@@ -70,7 +89,7 @@ def require_alike(site: Site, first: Site) -> None:
             "same `structure` and the same trainable layers."
         )
     stores = site.memory.store, first.memory.store
-    if site.memory.place != first.memory.place:
+    if site.memory.place != first.memory.place and any(stores):
         raise ValueError(
             f"{site.name} and {first.name} are cut at different layers. Give every site the same "
             "`rehearsal_at`, and the same frozen layers."
@@ -100,6 +119,8 @@ def require_alike(site: Site, first: Site) -> None:
             "site alike.",
             stacklevel=4,
         )
+    if site.memory.origin and site.memory.origin == first.memory.origin:
+        return  # what differs now was moved by training, if only before it was frozen
     others = _frozen(first)
     for key, weight in _frozen(site).items():
         if key in others and not np.allclose(weight.numpy(), others[key].numpy()):
@@ -112,7 +133,11 @@ def require_alike(site: Site, first: Site) -> None:
 def _frozen(site: Site) -> dict[Key, keras.Variable]:
     """The weights that training has left as they were."""
     network = site.model.network
-    kinds = keras.layers.BatchNormalization, keras.layers.SpectralNormalization
+    kinds = (
+        keras.layers.BatchNormalization,
+        keras.layers.SpectralNormalization,
+        AdaptiveNormalization,
+    )
     layers = [layer for layer in internals.all_layers(network) if isinstance(layer, kinds)]
     moving = {id(w) for layer in layers if layer.trainable for w in internals.own_weights(layer)}
     return {
@@ -140,6 +165,21 @@ def require_bodies_that_average(sites: Sequence[Site], base: Site | None) -> Non
                 f"{len(own | inherited)} of the {len(everyone)} classes, so the averaged body "
                 "would fit no site's moments. First train and merge with the body frozen. Then "
                 f"fine-tune that model at each site, and merge with it as {option('base')}."
+            )
+
+
+def require_training(sites: Sequence[Site], base: Site | None) -> None:
+    for site in sites:
+        if any(block.diagonal().any() for block in site.memory.posterior.blocks):
+            continue
+        if base is None:
+            is_unmoved = checksum(site.model.network.get_weights()) == site.memory.origin
+        else:
+            is_unmoved = all(np.array_equal(w, base.weights[k]) for k, w in site.weights.items())
+        if is_unmoved:
+            raise ValueError(
+                f"{site.name} has learned nothing: its weights never moved, and no row counts in "
+                "its Fisher. Its sample weights or class weights were probably all 0. Leave it out."
             )
 
 

@@ -5,7 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...aliases import Key
+from ...compat import internals
+from ...compat.copying import Copier
+from ...compat.strategies import scope_of
 from ...fisher.weights import Weights
+from ...training.conventions import differing_coder
+from ...training.identity import digest
 from ..fisher_model import FisherModel
 from ..memory import Memory
 
@@ -37,6 +42,60 @@ class Site:
     def diagonal(self) -> "Site":
         posterior = self.memory.posterior.diagonal()
         return replace(self, memory=replace(self.memory, posterior=posterior))
+
+    @property
+    def own_weights(self) -> dict[Key, np.ndarray]:
+        """`weights` without the adapters that the Fisher knows only as a part of their kernels."""
+        weights = Weights(self.model.network)
+        parts = weights.keys(
+            part for each in weights.adapters.values() for part in (each.a, each.b)
+        )
+        spare = set(parts) - self.memory.posterior.anchor.keys()
+        return {key: array for key, array in self.weights.items() if key not in spare}
+
+    def with_adapters_of(self, other: "Site") -> "Site":
+        """The same site on a network like that of `other`, if only their LoRA differs."""
+        own = self.own_weights
+        if _shapes(self.weights) == _shapes(other.weights):
+            return self
+        if _shapes(own) != _shapes(other.own_weights) or self.layers != other.layers:
+            return self
+        if differing_coder(self.model.network, other.model.network):
+            return self
+        with scope_of(self.model):
+            model = self.model.around(Copier()(other.model.network), self.memory)
+        Weights(model.network).write(own)
+        return replace(self, model=model, weights=other.weights | own)
+
+    def with_blocks_of(self, other: "Site") -> "Site":
+        """With no curvature for the weights that were frozen here, and trained at `other`."""
+        own, wider = self.memory.posterior, other.memory.posterior
+        if not own.shapes.items() < wider.shapes.items():
+            return self
+        if not wider.anchor.keys() <= self.weights.keys():
+            return self
+        left, blocks = list(own.blocks), []
+        for block in wider.blocks:
+            inside = (
+                b for b in left if b.kind == block.kind and b.shapes.keys() <= {*block.shapes}
+            )
+            found = next(inside, None)
+            left = [each for each in left if each is not found]
+            blocks.append(block * 0 if found is None else found.over(block.shapes))
+        anchor = {key: self.weights[key] for key in wider.anchor} | own.anchor
+        posterior = replace(own, anchor=anchor, blocks=tuple(blocks))
+        return self if left else replace(self, memory=replace(self.memory, posterior=posterior))
+
+    @property
+    def layers(self) -> list[tuple[str, int]]:
+        """The kind and the activation of each."""
+        every = internals.all_layers(self.model.network)
+        kinds = [x for x in every if not hasattr(x, "layers") and "Input" not in type(x).__name__]
+        return [(type(x).__name__, digest(getattr(x, "activation", None))) for x in kinds]
+
+
+def _shapes(weights: dict[Key, np.ndarray]) -> dict[Key, tuple[int, ...]]:
+    return {key: array.shape for key, array in weights.items()}
 
 
 def without(site: Site, base: Site) -> Site:
