@@ -13,7 +13,7 @@ from keras_shift.cli.hardware import Hardware
 from keras_shift.cli.records import Result, Run
 
 from ..speed_table import Row, cells
-from . import adaptation, command, growth, library, reading, remembering, weighting
+from . import adaptation, command, growth, library, pretrained, reading, remembering, weighting
 
 Group = Callable[[int, int], Iterator[Row]]  # takes the rows of an epoch and the timed rounds
 
@@ -42,6 +42,7 @@ def topics() -> dict[str, list[Group]]:
             remembering.saved_moments,
             remembering.merge,
         ],
+        "Backbones": [pretrained.backbone],
         "Weighting": [weighting.kmm_against_adapt, weighting.kmm_growth],
         "Reading": [reading.reading],
     }

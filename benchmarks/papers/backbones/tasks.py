@@ -19,8 +19,8 @@ from PIL import Image
 import keras_shift as ks
 from keras_shift.compat.copying import Copier
 
-_RESNET, _MINILM = "hf://timm/resnet18.a1_in1k", "hf://sentence-transformers/all-MiniLM-L6-v2"
-_PIXELS, _TOKENS = 96, 24
+RESNET, _MINILM = "hf://timm/resnet18.a1_in1k", "hf://sentence-transformers/all-MiniLM-L6-v2"
+PIXELS, _TOKENS = 96, 24
 
 Rows = tuple[Any, np.ndarray]
 
@@ -113,9 +113,9 @@ def made_up() -> Task:
 def _of_pictures(x: np.ndarray, y: np.ndarray, owners: np.ndarray) -> Task:
     import keras_hub
 
-    backbone = keras_hub.models.Backbone.from_preset(_RESNET)
-    converter = keras_hub.layers.ImageConverter.from_preset(_RESNET)
-    converter.image_size = (_PIXELS, _PIXELS)  # a timm preset ignores it as an argument
+    backbone = keras_hub.models.Backbone.from_preset(RESNET)
+    converter = keras_hub.layers.ImageConverter.from_preset(RESNET)
+    converter.image_size = (PIXELS, PIXELS)  # a timm preset ignores it as an argument
     middle = backbone.pyramid_outputs["P4"]
     trunk, last_stage = keras.Model(backbone.input, middle), keras.Model(middle, backbone.output)
     maps = _outputs(keras.Sequential([converter, trunk]), np.float32(x))
