@@ -19,7 +19,9 @@ import importlib
 import os
 from typing import TYPE_CHECKING
 
-__version__ = "0.2.0"
+from .versions import RELEASE
+
+__version__ = RELEASE
 
 _SUBPACKAGES = ("data", "diagnostics", "layers", "networks", "tabular", "weighting")
 

@@ -1,8 +1,10 @@
-"""The format version that every saved layer and model carries in its config."""
+"""This release, and the format version that every saved layer and model carries."""
 
 from typing import Any
 
+RELEASE = "0.2.0"
 FORMAT_VERSION = 3
+WRITER = "keras_shift_version"  # in a model's config: the release that saved it
 
 
 def stamped(config: dict[str, Any]) -> dict[str, Any]:
@@ -11,12 +13,13 @@ def stamped(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def unstamped(config: dict[str, Any]) -> dict[str, Any]:
-    """Return `config` without the format version, refusing a newer one. For `from_config`."""
+    """Return `config` without its versions, refusing a newer format. For `from_config`."""
     config = dict(config)
-    version = config.pop("format_version", FORMAT_VERSION)
+    version, writer = config.pop("format_version", FORMAT_VERSION), config.pop(WRITER, None)
     if version > FORMAT_VERSION:
+        release = f"keras-shift {writer}" if writer else "a later keras-shift"
         raise ValueError(
-            f"This model was saved in keras-shift's format version {version}, but this release "
+            f"This model was saved by {release} in format version {version}, but this release "
             f"reads up to version {FORMAT_VERSION}. Upgrade keras-shift to load it."
         )
     return config

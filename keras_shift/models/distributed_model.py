@@ -15,6 +15,7 @@ from keras.callbacks import History
 from ..aliases import Logs, Tree
 from ..arguments import check_count
 from ..compat import internals, replicas, steps, strategies
+from ..compat.configs import portable
 from ..compat.copying import is_graph
 from ..compat.shares import ShareError, for_keras
 from ..compat.variables import value_of
@@ -29,7 +30,7 @@ from ..training.seeds import Seeds
 from ..training.sequence import FragmentSequence
 from ..training.settings import FitSettings, read_fit_call
 from ..training.trainer import Trainer
-from ..versions import stamped, unstamped
+from ..versions import RELEASE, WRITER, stamped, unstamped
 from . import saving
 
 _VALIDATED_AT_ONCE = 512  # rows
@@ -416,13 +417,16 @@ class DistributedModel(keras.Model):
     def get_config(self) -> dict[str, Any]:
         network = keras.saving.serialize_keras_object(self.network)
         own = {"name": self.name, "dtype": self.dtype_policy.name, "network": network}
-        return stamped(own | self.settings())
+        return stamped(own | self.settings() | {WRITER: RELEASE})
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
         config = unstamped(config)
-        network = keras.saving.deserialize_keras_object(config.pop("network"), custom_objects)
-        return cls(network, **config)
+        network = portable(config.pop("network"))
+        return cls(keras.saving.deserialize_keras_object(network, custom_objects), **config)
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        super().compile_from_config(portable(config))
 
     def build_from_config(self, config: dict[str, Any]) -> None:
         self.build(config["input_shape"])  # Keras's own would hide the reason for a failure

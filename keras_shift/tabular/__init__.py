@@ -6,12 +6,16 @@ from .exporting import input_names
 from .growing import gains
 from .model import TabularModel
 from .pixels import shape_for as picture_shape
+from .storage import check_file, check_network, load_network
 
 __all__ = [
     "TabularModel",
+    "check_file",
+    "check_network",
     "default_network",
     "gains",
     "input_names",
+    "load_network",
     "output_count",
     "picture_shape",
 ]

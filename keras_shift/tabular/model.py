@@ -147,7 +147,7 @@ class TabularModel(FisherModel):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Opens another site's file in Keras's safe mode. Raises `DataError` if it is unfit."""
+        """Opens another site's file, after `check_file`. Raises `DataError` if it is unfit."""
         return storage.load(Path(path), cls)
 
     def trained_on(
@@ -321,6 +321,14 @@ class TabularModel(FisherModel):
         super().consolidate(*self._arrays(x, y), *args, **kwargs)
 
     # Copying, merging and saving
+
+    def save(self, filepath: Any, overwrite: bool = True, **kwargs: Any) -> None:
+        """As `FisherModel.save`, with a warning if `load` will refuse the network."""
+        super().save(filepath, overwrite, **kwargs)
+        try:
+            storage.check_network(self.network)
+        except DataError as error:
+            warnings.warn(str(error), stacklevel=2)
 
     def contents(self) -> Contents:
         """What the model has learned from, and what its saved file reveals about that data."""

@@ -82,7 +82,9 @@ class DivergenceCheck:
 
     def _step(self, batch: Tree, training: bool) -> tf.Tensor:
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(batch)
-        with keras.StatelessScope():
+        # In this scope, Keras gives a regularizer only the values that are listed.
+        regularized = [(v, v.value) for v in self._model.trainable_weights if v.regularizer]
+        with keras.StatelessScope(regularized):
             y_pred = self._model(x, training=training)
             loss = self._model.compute_loss(x, y, y_pred, sample_weight, training=training)
         return replicas.total(tf.cast(tf.reduce_mean(loss), tf.float32))

@@ -183,6 +183,8 @@ def test_a_start_that_cannot_work_is_refused(arguments, message, monkeypatch):
 def test_a_file_with_a_preset_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "keras_hub", None)
     with zipfile.ZipFile(tmp_path / "hub.keras", "w") as archive:
-        archive.writestr("config.json", '{"registered_name": "", "a": {"module": "keras_hub.src"}}')
+        archive.writestr("config.json", '{"config": {"network": {"module": "keras_hub.src"}}}')
+        archive.writestr("metadata.json", '{"keras_version": "3.15.0"}')
+        archive.writestr("model.weights.h5", "")
     with pytest.raises(ks.data.DataError, match=r"keras-shift\[hub\]"):
         ks.TabularModel.load(tmp_path / "hub.keras")

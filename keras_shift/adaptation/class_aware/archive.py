@@ -1,12 +1,13 @@
 """The `.npz` files in which references and streams are saved."""
 
 import os
-import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ...data import DataError
+from ...data.tables.formats.npz import read_arrays
 from ...files import written_atomically
 
 FORMAT_VERSION = 1
@@ -22,9 +23,8 @@ def read(path: str | os.PathLike, kind: str) -> dict[str, Any]:
     """What `write` saved as this `kind`, with single values as Python's own."""
     refusal = f"'{path}' is not a file written by `{kind}.save`, or it is damaged."
     try:
-        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            arrays = {name: np.asarray(archive[name]) for name in archive.files}
-    except (EOFError, ValueError, zipfile.BadZipFile) as error:
+        arrays = read_arrays(Path(path).resolve(strict=True))
+    except DataError as error:
         raise ValueError(refusal) from error
     values = {name: array if array.ndim else array.item() for name, array in arrays.items()}
     if str(values.get("kind")) != kind:

@@ -58,7 +58,7 @@ def _users(network: str, shape: Shape, outputs: int) -> keras.Model:
     source: Any = users_file(network) if is_file(network) else users_function(network)
     try:
         if is_file(network):
-            model = keras.saving.load_model(source, compile=False, safe_mode=True)
+            model = ks.tabular.load_network(source)
         else:
             model = source(shape, outputs) if inspect.signature(source).parameters else source()
     except Exception as error:  # the user's code or file may raise anything

@@ -74,7 +74,7 @@ def started(dataset: Dataset, hardware: Hardware, arguments: argparse.Namespace)
     policy = arguments.mixed_precision or "float32"
     with users_input(), hardware.strategy.scope(), precision(policy):
         keras.utils.set_random_seed(seed)
-        return ks.TabularModel.start(
+        model = ks.TabularModel.start(
             dataset,
             name
             and ((dataset.columns and networks.made_for(name, dataset.x.shape[1:])) or network),
@@ -85,6 +85,8 @@ def started(dataset: Dataset, hardware: Hardware, arguments: argparse.Namespace)
             rehearsal=rehearsal(arguments.rehearsal or "moments"),
             seed=seed,
         )
+        ks.tabular.check_network(model.network)
+    return model
 
 
 def rehearsal(word: str) -> str | None:

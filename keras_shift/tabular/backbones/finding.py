@@ -12,7 +12,7 @@ from ...data import Coding
 from ...text import quote, suggestion
 from ...wording import option
 from ..pixels import Range
-from ..storage import cause, keras_hub
+from ..storage import cause, keras_hub, load_network
 
 Named: TypeAlias = str | os.PathLike[str] | keras.Model
 
@@ -62,10 +62,7 @@ def find(named: Named, coding: Coding) -> Backbone:
 def _opened(path: Path) -> keras.Model:
     if not path.is_file():
         raise ValueError(f"{option('backbone')}: there is no file {path}.")
-    try:
-        network = keras.saving.load_model(path, compile=False, safe_mode=True)
-    except Exception as error:  # Keras passes on whatever its layers and h5py raise
-        raise ValueError(f"The backbone {path} cannot be opened: {cause(error)}") from error
+    network = load_network(path)
     if hasattr(network, "coding"):
         raise ValueError(f"{path} is a whole model, and no backbone. Go on training it instead.")
     return network
