@@ -38,7 +38,10 @@ def add_out(parser: argparse.ArgumentParser) -> None:
 def add_new_model(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("a new model")
     group.add_argument(
-        "--classes", type=names, metavar="a,b", help="all classes, if this site lacks some"
+        "--classes",
+        type=names,
+        metavar="a,b",
+        help="all classes, if this site lacks some; with --from, new ones",
     )
     group.add_argument(
         "--categories",

@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from sklearn.metrics import r2_score
 
 import keras_shift as ks
+from keras_shift.cli.main import main
 from keras_shift.data import DataError
 
 pytestmark = pytest.mark.filterwarnings("ignore::keras_shift.data.DataWarning")
@@ -60,3 +62,19 @@ def test_wild_cells_at_both_sites_leave_a_regression_whole():
     model = ks.TabularModel.start(frame[:600], target="y").trained_on(frame[:600])
     model = model.trained_on(frame[600:800])
     assert r2_score(frame.y[800:], model.predict(frame[800:])) > 0.94  # the best possible is 0.96
+
+
+def test_a_model_remembers_its_scanners_depth_and_predicts_one_picture(tmp_path):
+    rng = np.random.default_rng(0)
+    for name, peak in (("dark", 900), ("light", 4000)):
+        (tmp_path / "site" / name).mkdir(parents=True)
+        for number in range(12):
+            pixels = rng.integers(peak, size=(8, 8), dtype=np.uint16)
+            Image.fromarray(pixels).save(tmp_path / "site" / name / f"{number}.png")
+    model = ks.TabularModel.start(tmp_path / "site").trained_on(tmp_path / "site", epochs=1)
+    model.save(path := tmp_path / "m.keras")
+    picture, out = tmp_path / "site" / "dark" / "0.png", tmp_path / "p.csv"
+    assert main(["predict", str(path), str(picture), "--out", str(out)]) == 0
+    (row,) = pd.read_csv(out).itertuples()
+    assert (row.file, model.coding.depths[0][1]) == ("0.png", 4095)
+    assert row.p_dark == pytest.approx(model.predict_proba(tmp_path / "site")[0, 0], abs=1e-4)

@@ -49,7 +49,7 @@ class Recoder:
         self._options = options
         self._decimal_marks: dict[str, str] = {}
         self._new: dict[str, Counter[str]] = defaultdict(Counter)
-        self._rows = 0
+        self._rows, self._filled = 0, set[str]()
         self._use(coding)
 
     def _use(self, coding: Coding) -> None:
@@ -88,6 +88,7 @@ class Recoder:
         x = one_hot(table.source, features)
         self._rows += len(x)
         columns = tuple(feature.column(table.own) for feature in features)
+        self._filled |= {c.name for c in columns if c.missing < (table.own or len(x))}
         if self._options.grow and (grown := coding.with_columns(columns)) != coding:
             self._use(replace(grown, is_screened=False))
         at = list(self._numeric.values())
@@ -156,6 +157,8 @@ class Recoder:
                 f"{quote(cells.name)} has {counted(len(new), 'new class', 'new classes')}, "
                 f"{listing(new)}, beside the known {listing(coding.class_names)}."
                 f"{suggestion(new[0], coding.class_names) if len(new) == 1 else ''}"
+                + " If they are those by other names, write them so."
+                * (len(new) == len(present) > 1)
             )
         return Target(codes, codes >= 0, names)
 
@@ -169,11 +172,11 @@ class Recoder:
             for name, new in self._new.items()
         ]
         names = np.array(list(self._numeric) or ["the inputs"] * self.coding.shape[-1], object)
-        if self.coding.columns and not self._numeric:
-            return notes
-        empty = [n for n in names[self._spread.count == 0] if n not in self._new]
+        empty = [name for name in known if name not in self._filled and name not in self._new]
         if empty and self._rows >= _ENOUGH_ROWS:
             notes.append(f"No row has a value for {listing(empty)}.")
+        if self.coding.columns and not self._numeric:
+            return notes
         off = dict.fromkeys(names[self._spread.is_off()])
         unscaled = self.coding.unknown + self.coding.constant * self._options.grow
         if far := [name for name in off if name not in unscaled]:

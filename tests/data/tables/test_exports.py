@@ -114,3 +114,15 @@ def test_the_last_text_is_no_footnote(read, tmp_path):
         "body\nwhere is my new card\nplease close my account\n"
     )
     assert len(predicted(path, coding)) == 2
+
+
+@pytest.mark.parametrize("first", [45296, 20240101])
+def test_dates_that_are_saved_as_numbers_are_left_out_as_other_dates_are(read, first):
+    days = first + np.arange(24) % 9
+    dataset = read(FRAME.assign(visit_date=days, income=days))
+    assert (list(dataset.dropped), dataset.feature_names[-1]) == (["visit_date"], "income")
+
+
+def test_a_nominal_column_that_a_later_file_leaves_empty_is_noted(read):
+    dataset = read(FRAME.assign(site=""), coding=read(FRAME).coding)
+    assert dataset.notes == ("No row has a value for 'site'.",)

@@ -11,7 +11,7 @@ from ....wording import option
 from .. import limits
 from ..coding import BYTE_VALUES, TEXT_BYTES, Column
 from ..options import Options
-from ..table import Cells, Table, fold, fold_words
+from ..table import Cells, Table, fold, fold_name, fold_words
 from . import dates
 from .categories import note_misspellings, read_categories
 from .groups import is_time
@@ -27,6 +27,7 @@ _IDENTIFIER = re.compile(
     r"|id[^a-z].*"
 )
 _COUNTER = re.compile(r"index|idx|row|#|(.*[^a-z])?(no|nr|number|key)\.?")
+_DATE_NAME = re.compile(r"\b(date|dob|fecha)\b|datum\b")
 _SENTENCE = r"\pL\S*\s+\S*\pL\S*\s+\S*\pL|[\p{Han}\p{Hiragana}\p{Thai}]{6}"  # three words or so
 _WITH_UNIT = r"^-?[\d.,]+ ?[\pL°]+$"
 
@@ -66,6 +67,8 @@ def read_feature(
         if values is not None:
             if not is_as_written(cells, options) and _is_an_index(table, cells, values):
                 return f"it counts the rows, as an index does; {option('as_written')} keeps it"
+            if not is_as_written(cells, options) and _are_dates(cells, values):
+                return f"it holds dates as numbers; {option('as_written')} keeps it"
             values = without_codes(table, cells, values, options)
             return Feature(cells.name, values.astype(np.float32))
         distinct, present = pc.unique(cells.text).drop_null(), cells.written.sum()
@@ -101,6 +104,14 @@ def read_text(table: Table, cells: Cells) -> Feature:
         )
     values = np.array(texts, f"S{TEXT_BYTES}").view(np.uint8).reshape(-1, TEXT_BYTES)
     return Feature(cells.name, values / np.float32(BYTE_VALUES))
+
+
+def _are_dates(cells: Cells, values: np.ndarray) -> bool:
+    """Whether a column named as a date holds a spreadsheet's day numbers, or YYYYMMDD."""
+    if not _DATE_NAME.search(fold_name(cells.name)) or np.isnan(values).all():
+        return False
+    usual = np.nanmedian(values)
+    return bool(10_000 < usual < 80_000 or 19_000_000 < usual < 21_000_000)
 
 
 def _is_an_index(table: Table, cells: Cells, values: np.ndarray) -> bool:
