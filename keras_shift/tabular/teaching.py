@@ -14,6 +14,7 @@ import keras
 import numpy as np
 from keras.callbacks import History
 
+from ..compat import internals
 from ..compat.workers import from_chief
 from ..disclosure import FEWEST_ROWS, different_rows
 from ..models.distributed_model import DistributedModel
@@ -137,6 +138,8 @@ class _LinearPath:
             return None
         count = int(np.clip(2 * store.weight, *_DRAWS))
         draws = store.draw(count, np.random.default_rng(model.seed or 0))
+        with model.distribute_strategy.scope():  # a copy has not yet paired losses with outputs
+            internals.build_for(model, store.form.symbolic())
         targets, outputs = Teacher(model).labels(draws, store.form)[0], self._layer.units
         if outputs > 1 and draws.labels is not None:
             targets = targets.reshape(-1, 1) == np.arange(outputs)
