@@ -87,6 +87,13 @@ def test_a_long_tail_keeps_its_targets(read):
         assert len(read(patients().assign(y=costs), target="y").y) == 200
 
 
+def test_a_small_population_keeps_its_targets_and_a_count_loses_its_code(read):
+    frame = spoilt(patients(1000), "y", range(900, 912), range(12))
+    assert len(read(frame, target="y").y) == 1000
+    frame = spoilt(patients().assign(visits=np.arange(200) % 7), "visits", 99, range(30))
+    assert read(frame, target="visits").y.max() == 6
+
+
 def test_a_code_is_no_class(read):
     first = read(patients().drop(columns="y"), target="smokes")
     frame = spoilt(patients(), "smokes", -999, range(12)).drop(columns="y")

@@ -102,6 +102,7 @@ def wild(values: np.ndarray) -> np.ndarray:
     for sign in (1, -1):
         distinct = np.unique(sign * ordered[most:] if sign > 0 else -ordered[:-most])
         inner = np.arange(np.searchsorted(distinct, (sign * middle).max()), len(distinct) - 1)
+        inner = inner[1 - FEWEST_ROWS :]  # more different values are a population, and no slips
         tail = distinct[inner] - distinct[np.maximum(inner - _TAIL, 0)]
         least_gap = np.maximum(3 * tail, (distinct[inner] - distinct[0]) / 2)
         if len(edges := inner[distinct[inner + 1] - distinct[inner] > least_gap]):

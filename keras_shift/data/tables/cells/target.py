@@ -66,6 +66,7 @@ def read_target(
             values = without_codes(table, cells, values, options)  # among few, 99 may be a class
         labelled = ~np.isnan(values)
         if task or _is_quantity(table, cells, values[labelled]):
+            values = without_codes(table, cells, values, options)
             values = without_wild_targets(table, cells, values, options)
             return Target(values.astype(np.float32), ~np.isnan(values), ())
         # Among numbers, a filler such as "-" is no class.
