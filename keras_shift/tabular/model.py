@@ -15,7 +15,7 @@ from ..data import Coding, DataError, Dataset, DataWarning, load
 from ..data.parts import read_parts
 from ..data.sources import Source, is_source
 from ..data.tables.cells.matching import with_new_names
-from ..data.tables.cells.missing import tamed
+from ..data.tables.cells.slips import tamed
 from ..models.fisher_model import FisherModel
 from ..models.memory import Contents
 from ..models.new_inputs import takes_new_inputs, with_inputs

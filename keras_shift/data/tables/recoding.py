@@ -20,15 +20,9 @@ from .cells.matching import (
     seem_respelt,
     with_new_names,
 )
-from .cells.missing import (
-    is_as_written,
-    is_code,
-    no_value_numbers,
-    numbers_among,
-    without_codes,
-    without_wild_targets,
-)
+from .cells.missing import is_as_written, is_code, no_value_numbers, numbers_among, without_codes
 from .cells.numerals import Numerals
+from .cells.slips import without_wild_targets
 from .cells.target import FEW_CLASSES, Target
 from .coding import Coding, Column
 from .options import Options

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from keras_shift.data import Coding, DataError, DataWarning, read_parts
-from keras_shift.data.tables.cells.missing import tamed
+from keras_shift.data.tables.cells.slips import tamed
 
 
 def patients(rows=200, seed=0):

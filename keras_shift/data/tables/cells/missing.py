@@ -1,4 +1,4 @@
-"""Numbers that are no measurements: codes for "no value", such as -999, and slips of the hand."""
+"""Codes for "no value", such as -999: those that the user names, and those that show themselves."""
 
 import contextlib
 from collections.abc import Iterable
@@ -6,18 +6,17 @@ from collections.abc import Iterable
 import numpy as np
 
 from ....disclosure import FEWEST_ROWS
-from ....text import counted, listing, quote
+from ....text import counted, quote
 from ....wording import option
 from ..coding import Coding
 from ..options import Options
-from ..scaler import KNEE
 from ..table import Cells, Table, fold_name, number_text
 
 _NINES = [999.0, 999.9, 999.99, 9999.0, 9999.9, 9999.99, *(10.0**n - 1 for n in range(5, 10))]
 _CODES = np.array([-99.0, -99.9, -99.99, *_NINES, *(-code for code in _NINES)], np.float32)
 _SHORT_CODES = np.array([-1, -9, 99], np.float32)  # often real, so only a whole column can tell
 _FAR = 6.0  # of the coding's standard deviations
-_TAIL = 10  # different values, whose span says how thinly a column's end is filled
+TAIL = 10  # different values, whose span says how thinly a column's end is filled
 
 
 def markers_in(column: str, missing: Iterable[str]) -> list[str]:
@@ -82,61 +81,13 @@ def without_codes(
         marker = f"{cells.name}={text}"
         if code in codes or not options.in_parts:
             values = np.where(rows, np.nan, values)
-            place = "" if options.in_parts else f" in {_place(table, rows)}"
+            place = "" if options.in_parts else f" in {place_of(table, rows)}"
             table.codes += [marker] * bool(rows.sum() >= FEWEST_ROWS)
-            note = f'was read as a code for "no value"{place}. {_remedy(cells)}'
+            note = f'was read as a code for "no value"{place}. {if_real(cells)}'
         else:
             note = f'may be a code for "no value". If so, give {option("missing", [marker])}.'
         table.notes.append(f"In {quote(cells.name)}, {text} {note}")
     return values
-
-
-def wild(values: np.ndarray) -> np.ndarray:
-    """Which few of a column's values lie so far beyond the rest that they would outweigh them."""
-    ordered = np.sort(values[~np.isnan(values)]).astype(float)
-    most = max(len(ordered) // 50, min(len(ordered) // FEWEST_ROWS, 2))
-    middle = ordered[most : len(ordered) - most]
-    is_wild = np.zeros(len(values), bool)
-    if not most or len(np.unique(middle)) < 3:
-        return is_wild
-    for sign in (1, -1):
-        distinct = np.unique(sign * ordered[most:] if sign > 0 else -ordered[:-most])
-        inner = np.arange(np.searchsorted(distinct, (sign * middle).max()), len(distinct) - 1)
-        inner = inner[1 - FEWEST_ROWS :]  # more different values are a population, and no slips
-        tail = distinct[inner] - distinct[np.maximum(inner - _TAIL, 0)]
-        least_gap = np.maximum(3 * tail, (distinct[inner] - distinct[0]) / 2)
-        if len(edges := inner[distinct[inner + 1] - distinct[inner] > least_gap]):
-            is_wild |= sign * values > distinct[edges[0]]
-    return is_wild
-
-
-def tamed(scaled: np.ndarray) -> np.ndarray:
-    """A table's scaled inputs to learn from, with `wild` cells drawn in to the others."""
-    if scaled.ndim != 2:
-        return scaled
-    scaled = scaled.copy()
-    for column in (scaled[:, at] for at in np.flatnonzero((np.abs(scaled) > KNEE).any(0))):
-        others = column[~wild(column)]
-        column.clip(others.min(), others.max(), out=column)
-    return scaled
-
-
-def without_wild_targets(
-    table: Table, cells: Cells, values: np.ndarray, options: Options
-) -> np.ndarray:
-    """A quantity to predict, with NaN for its `wild` values. One would outweigh all other rows."""
-    rows = wild(values)
-    if rows.any() and (rest := values[~rows & (values > 0)]).size and not (values < 0).any():
-        # The top of a long tail, as of costs, is ordinary on a logarithmic scale.
-        rows &= wild(np.log(np.where(values > 0, values, np.nan))) | (values > 10 * rest.max())
-    if is_as_written(cells, options) or not rows.any():
-        return values
-    table.notes.append(
-        f"In {quote(cells.name)}, {listing(map(number_text, np.unique(values[rows])), 3)} is so "
-        f"far from the other values that it counts as no label, in {_place(table, rows)}. "
-        + _remedy(cells)
-    )
-    return np.where(rows, np.nan, values)
 
 
 def is_as_written(cells: Cells, options: Options) -> bool:
@@ -150,15 +101,17 @@ def _is_apart(code: float, ordinary: np.ndarray) -> bool:
         return True
     ordered = -ordinary[::-1] if code < 0 else ordinary
     gap, span = abs(code) - ordered[-1], ordered[-1] - ordered[0]
-    if code == 99 or len(ordered) <= _TAIL:
-        return bool(gap > span * max(_TAIL / len(ordered), 1))
+    if code == 99 or len(ordered) <= TAIL:
+        return bool(gap > span * max(TAIL / len(ordered), 1))
     is_plausible = code in _SHORT_CODES and ordinary[0] < 0
-    return not is_plausible and bool(gap > 2 * (ordered[-1] - ordered[-_TAIL]))
+    return not is_plausible and bool(gap > 2 * (ordered[-1] - ordered[-TAIL]))
 
 
-def _place(table: Table, rows: np.ndarray) -> str:
+def place_of(table: Table, rows: np.ndarray) -> str:
+    """How many these rows are, and where the first is."""
     return f"{counted(int(rows.sum()), 'row')}, the first at {table.where(int(rows.argmax()))}"
 
 
-def _remedy(cells: Cells) -> str:
+def if_real(cells: Cells) -> str:
+    """The sentence that tells how to keep a value."""
     return f"If it is real, give {option('as_written', [cells.name])}."

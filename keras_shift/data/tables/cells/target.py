@@ -12,8 +12,9 @@ from ...errors import DataError
 from ..options import Options
 from ..table import Cells, Table, fold, fold_name
 from .categories import Categories, note_misspellings, read_categories
-from .missing import is_code, without_codes, without_wild_targets
+from .missing import is_code, without_codes
 from .numerals import Numerals
+from .slips import without_wild_targets
 
 _USUAL_NAMES = ("target", "class", "label")
 FEW_CLASSES = 20
