@@ -1,6 +1,7 @@
 """The coding and the network as one SavedModel, from raw columns to predictions."""
 
 import errno
+import keyword
 import re
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,12 @@ import tensorflow as tf
 from ..compat import internals
 from ..data import Coding, Column
 from ..data.tables.cells.missing import no_value_numbers
-from ..data.tables.coding import BYTE_VALUES, TEXT_BYTES
 from ..data.tables.scaler import KNEE
 from ..files import folder_written_atomically
+from . import served_cells
 
 _GRAPH = "saved_model.pb"
+_RESERVED = ("self", *keyword.kwlist)  # Python calls a signature by its inputs' names
 _SIGNATURE = b"__inference_serve_"  # how TensorFlow names our function in that file
 
 
@@ -25,7 +27,7 @@ def input_names(coding: Coding) -> list[str]:
     names: list[str] = []
     for column in coding.columns:
         name = re.sub(r"^(?![A-Za-z])", "x", re.sub(r"[^A-Za-z0-9_]", "_", column.name))
-        while name.lower() in map(str.lower, names):
+        while name in _RESERVED or name.lower() in map(str.lower, names):
             name += "_"
         names.append(name)
     return names or ["inputs"]
@@ -46,7 +48,7 @@ def export(network: keras.Model, coding: Coding, from_logits: bool, path: Path) 
         x = inputs[names[0]]
         if coding.columns:
             columns = zip(names, coding.columns, strict=True)
-            x = tf.concat([_features(inputs[name], c, coding) for name, c in columns], axis=1)
+            x = _features({column: inputs[name] for name, column in columns}, coding)
         outputs = tf.cast(network(_scaled(x, coding), training=False), tf.float32)
         return _decoded(outputs, coding, from_logits)
 
@@ -80,25 +82,18 @@ def _vocabularies(network: keras.Model) -> list[Any]:
     ]
 
 
-def _features(values: tf.Tensor, column: Column, coding: Coding) -> tf.Tensor:
-    if column.is_text:
-        codes = tf.io.decode_raw(tf.strings.strip(values), tf.uint8, fixed_length=TEXT_BYTES)
-        return tf.cast(tf.reshape(codes, (-1, TEXT_BYTES)), tf.float32) / BYTE_VALUES
-    if column.categories is None:
-        markers = tf.constant(no_value_numbers(coding, column.name), tf.float32)
-        is_missing = tf.reduce_any(values[:, None] == markers, axis=1)
-        return tf.where(is_missing, np.nan, values)[:, None]
-    categories = column.categories
-    keep_case = coding.keep_case or len({name.lower() for name in categories}) < len(categories)
-    known = _spelling(tf.constant(categories, tf.string), keep_case)
-    return tf.cast(_spelling(values, keep_case)[:, None] == known, tf.float32)
-
-
-def _spelling(text: tf.Tensor, keep_case: bool) -> tf.Tensor:
-    """Text without stray spaces or, unless it counts, letter case. 1.0 is 1."""
-    text = tf.strings.strip(tf.strings.regex_replace(text, r"[\s\pZ]+", " "))
-    text = tf.strings.regex_replace(text, r"^(-?\d+)[.,]00?$", r"\1")
-    return text if keep_case else tf.strings.lower(text, "utf-8")
+def _features(cells: dict[Column, tf.Tensor], coding: Coding) -> tf.Tensor:
+    """A table's unscaled `x`."""
+    nominal = {column: each for column, each in cells.items() if column.kind == "nominal"}
+    features = served_cells.one_hot(nominal, coding)
+    for column, values in cells.items():
+        if column.is_text:
+            features[column] = served_cells.text_bytes(values, column, coding)
+        elif column.kind == "numeric":
+            codes = tf.constant(no_value_numbers(coding, column.name), tf.float32)
+            is_missing = tf.reduce_any(values[:, None] == codes, axis=1)
+            features[column] = tf.where(is_missing, np.nan, values)[:, None]
+    return tf.concat([features[column] for column in cells], axis=1)
 
 
 def _scaled(x: tf.Tensor, coding: Coding) -> tf.Tensor:

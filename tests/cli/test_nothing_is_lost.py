@@ -15,6 +15,7 @@ import tensorflow as tf
 
 import keras_shift as ks
 from keras_shift.cli import terminal
+from workers import two_workers
 
 QUICK = "--epochs 1 --holdout 0"
 
@@ -143,6 +144,25 @@ def test_a_full_disk_is_one_line_and_keeps_the_old_output(run, line):
         done = run(line)
     assert (done.status, contents()) == (1, before)
     assert done.err == f"keras-shift: error: {line.split()[-1]}: File too large.\n"
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="only Linux has a disk that is full")
+def test_a_full_disk_behind_standard_output_is_one_line(run):
+    with Path("/dev/full").open("w") as full, contextlib.redirect_stdout(full):
+        done = run("describe a.keras")
+    assert (done.status, done.err.count("\n")) == (1, 1)
+
+
+@pytest.mark.slow
+def test_two_workers_share_one_file_and_refuse_together(run):
+    Path("worker.py").write_text(
+        "import sys\nfrom keras_shift.cli.main import main\nsys.exit(main(sys.argv[1:]))"
+    )
+    for start, status in (("start.keras", 2), ("a.keras", 0)):
+        line = f"train b.csv --from {start} --out a.keras --strategy multi-worker {QUICK}"
+        with two_workers("worker.py", *line.split()) as workers:
+            assert [worker.wait(300) for worker in workers] == [status] * 2
+    assert learned("a.keras") == ["a", "b"]
 
 
 def test_export_makes_a_folder_of_versions_and_replaces_only_its_own(run):

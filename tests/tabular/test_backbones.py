@@ -58,7 +58,8 @@ def test_the_file_holds_no_text_and_predicts_alike(desk, tmp_path):
 
 
 def test_the_served_model_reads_text_as_the_file_does(desk, tmp_path):
-    rows = tickets(["post"], 3)[:3].assign(body=["späť parcel", "", "refund " + "ä" * 600])
+    rows = tickets(["post"], 3)[:5]
+    rows["body"] = ["späť parcel", "", "refund " + "ä" * 600, " N/A", "\u00a0par\0cel\ufeff"]
     with pytest.warns(ks.data.DataWarning, match="first 1,024 bytes of 1 longer text"):
         expected = desk.predict_proba(rows)
     desk.export(tmp_path / "served")

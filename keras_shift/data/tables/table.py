@@ -27,7 +27,7 @@ NO_NUMBER = frozenset(
 
 def tidy(text: str) -> str:
     """Text without the differences that a reader cannot see."""
-    visible = unicodedata.normalize("NFC", text).translate({0: None, 0x200B: None, 0xFEFF: None})
+    visible = unicodedata.normalize("NFC", text.translate({0: None, 0x200B: None, 0xFEFF: None}))
     return " ".join(visible.split())
 
 

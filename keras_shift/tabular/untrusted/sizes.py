@@ -16,7 +16,7 @@ from ...models.distributed_model import DistributedModel
 
 _UNSTORED_VALUES = 2**22  # adapters, metrics and the like, for which a file may hold nothing
 _VALUES_OF_A_ROW = 2**28  # 1 GiB, at any one place in the network
-_BUILDING = threading.Lock()
+_BUILDING = threading.RLock()
 
 
 def stored_values(weights: bytes) -> int:

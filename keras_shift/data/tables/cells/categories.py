@@ -15,8 +15,8 @@ from ..table import Cells, Table, fold, number_text, tidy
 from .synonyms import synonyms
 
 # 3.0, 3.0e+00 and +3 are 3. 3.000 is left alone: it may be three thousand.
-_WHOLE = re.compile(r"[-+]?\d{1,15}([.,](0{1,2}|0{4,})|\.\d+[eE][-+]\d\d)|\+\d")
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
+WHOLE = re.compile(r"[-+]?\d{1,15}([.,](0{1,2}|0{4,})|\.\d+[eE][-+]\d\d)|\+\d")
+NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
 _DIGITS = re.compile(r"\d+")
 _FEW = 20
 
@@ -128,12 +128,12 @@ def _match_declared(
 def canonical(name: str) -> str:
     """A label without stray spaces, and a whole number without its decoration."""
     name = tidy(name)
-    return number_text(float(name.replace(",", "."))) if _WHOLE.fullmatch(name) else name
+    return number_text(float(name.replace(",", "."))) if WHOLE.fullmatch(name) else name
 
 
 def is_number(name: str) -> bool:
     """Whether a label is a number, with either decimal mark."""
-    return _NUMBER.fullmatch(name) is not None
+    return NUMBER.fullmatch(name) is not None
 
 
 def rank(name: str) -> tuple[int, float | str, str]:

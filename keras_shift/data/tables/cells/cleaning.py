@@ -15,7 +15,7 @@ from .categories import canonical, spellings
 from .features import is_index
 from .missing import markers_in, numbers_among
 
-_PADDING = " \t\r\n\0\u00a0\u200b\u202f\u3000\ufeff"
+PADDING = " \t\r\n\0\u00a0\u200b\u202f\u3000\ufeff"
 
 
 def clean(
@@ -83,6 +83,18 @@ def _note_lost_flags(table: Table) -> None:
         )
 
 
+def no_value_words(markers: list[str], known: tuple[str, ...]) -> set[str]:
+    """The trimmed cells that mean "no value", in a column with these markers and categories."""
+    numbers = {  # -999 also stands for -999.0 and -999,00
+        f"{number:.{digits}f}".replace(".", mark)
+        for number in numbers_among(markers)
+        for digits in (0, 1, 2, 4, 5, 6)
+        for mark in ".,"
+        if round(number, digits) == number
+    }
+    return (MISSING - set(known)) | {"", "?", "<null>", *markers, *numbers}
+
+
 def _marked(cells: Cells, markers: list[str], known: tuple[str, ...]) -> Cells:
     numbers = numbers_among(markers)
     text, stored = cells.text, cells.stored
@@ -92,15 +104,8 @@ def _marked(cells: Cells, markers: list[str], known: tuple[str, ...]) -> Cells:
         )
         stored = np.where(same, np.nan, stored) if same.any() else stored
     if text is not None:
-        declared = set(cells.declared) if isinstance(cells.declared, tuple) else set()
-        words = (MISSING - declared - set(known)) | {"", "?", "<null>", *markers}
-        words |= {  # -999 also stands for -999.0 and -999,00
-            f"{number:.{digits}f}".replace(".", mark)
-            for number in numbers
-            for digits in (0, 1, 2, 4, 5, 6)
-            for mark in ".,"
-            if round(number, digits) == number
-        }
-        text = pc.utf8_trim(text, _PADDING)
+        declared = cells.declared if isinstance(cells.declared, tuple) else ()
+        words = no_value_words(markers, (*declared, *known))
+        text = pc.utf8_trim(text, PADDING)
         text = pc.if_else(pc.is_in(text, pa.array(words)), None, text)
     return replace(cells, text=text, stored=stored)
