@@ -63,7 +63,7 @@ def compare(parser: argparse.ArgumentParser) -> None:
     )
     whole: dict[str, Any] = {"type": options.at_least(1), "metavar": "N"}
     group.add_argument("--seeds", help=f"repeats of each method (default: {SEEDS})", **whole)
-    group.add_argument("--epochs", help="passes over each fragment (default: by size)", **whole)
+    group.add_argument("--epochs", help="passes over each fragment (default: by the data)", **whole)
     group.add_argument("--batch-size", help="(default: 32, or 64 for images)", **whole)
     group.add_argument(
         "--learning-rate", type=options.positive, metavar="RATE", help="Adam's (default: 0.001)"
@@ -74,7 +74,7 @@ def compare(parser: argparse.ArgumentParser) -> None:
         "--scaling",
         choices=get_args(Scaling),
         help="whose training rows set the scales: the first fragment's, all, or none, for a "
-        "network that scales its own inputs (default: the first's, unless it is small or narrow)",
+        "network that scales its own inputs (default: the first's; all for a network of yours)",
     )
     group.add_argument(
         "--metric",
@@ -118,7 +118,7 @@ def train(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="also train the backbone's last stage, by default for 3 epochs at 0.0001",
     )
-    group.add_argument("--epochs", type=whole, metavar="N", help="(default: by size)")
+    group.add_argument("--epochs", type=whole, metavar="N", help="(default: by the data)")
     group.add_argument("--batch-size", type=whole, metavar="N", help="(default: 32, images 64)")
     group.add_argument(
         "--learning-rate", type=options.positive, metavar="RATE", help="(default: the model's)"

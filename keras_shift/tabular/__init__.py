@@ -4,18 +4,22 @@ from .defaults import network as default_network
 from .defaults import outputs as output_count
 from .exporting import input_names
 from .growing import gains
+from .in_turn import coded_in_turn
 from .model import TabularModel
 from .pixels import shape_for as picture_shape
 from .storage import check_file, check_network, load_network
+from .teaching import teach
 
 __all__ = [
     "TabularModel",
     "check_file",
     "check_network",
+    "coded_in_turn",
     "default_network",
     "gains",
     "input_names",
     "load_network",
     "output_count",
     "picture_shape",
+    "teach",
 ]

@@ -35,6 +35,7 @@ class Entry(entry.Entry):
     epochs: int | None = None
     batch_size: int | None = None
     learning_rate: float | None = None
+    as_train: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -52,7 +53,7 @@ def jobs(
 ) -> Iterator[Job]:
     source = context.dataset(dataset, **entry.load)
     names = ("rows", "test_rows", "corruption", "batch_normalization", "epochs", "batch_size")
-    shared = {name: getattr(entry, name) for name in (*names, "learning_rate")}
+    shared = {name: getattr(entry, name) for name in (*names, "learning_rate", "as_train")}
     shared |= {"network": entry.network and network_named(entry.network)}
     settings = [
         Settings.suiting(
@@ -60,6 +61,5 @@ def jobs(
         )
         for split, count in itertools.product(entry.splits or [None], entry.fragments or [None])
     ]
-    settings = [runs.with_scaling(source, each) for each in settings]
     variants = variants or runs.as_defined(entry.methods)
     return runs.jobs(entry.kind, source, settings, variants, entry.seeds)

@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import options, terminal
 from ..compare import backbone, references, runs, shift
-from ..compare.methods import DEFAULT_METHODS
+from ..compare.methods import DEFAULT_METHODS, METHODS
 from ..compare.outcomes import Comparison
 from ..compare.settings import MOST_FRAGMENTS, Settings
 from ..compare.summary import summary
@@ -42,12 +42,12 @@ def run(arguments: argparse.Namespace) -> int:
             chosen |= fixed
         elif not arguments.network:
             suggest_backbone(source.dataset)
+        named = (METHODS[each] for each in arguments.methods or ())
+        chosen["needs_epochs"] = arguments.backbone or any(each.needs_epochs for each in named)
         with users_input():
             settings = options.settings(
-                source, arguments, precision=arguments.mixed_precision, **chosen
+                source, arguments, precision=arguments.mixed_precision, as_train=True, **chosen
             )
-        if not chosen["scaling"]:
-            settings = runs.with_scaling(source, settings)
         methods, seeds = _methods_and_seeds(arguments, settings.fragments)
         trained = runs.jobs("fragments", source, [settings], runs.as_defined(methods), seeds)
         jobs += map(runs.grouped_by_method, trained)

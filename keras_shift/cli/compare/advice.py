@@ -214,8 +214,7 @@ class Advice:
         if settings.get("scaling") == "all":
             yield (
                 "All fragments' training rows set the scales, so the sites must share each "
-                "column's mean and spread. By default that happens only if the first fragment is "
-                "too small or narrow."
+                "column's mean, spread and categories before they start."
             )
 
 

@@ -19,7 +19,7 @@ import keras_shift as ks
 from ..hardware import Hardware, precision
 from . import networks
 from .network_names import hidden_widths, is_users
-from .settings import Recipe
+from .settings import RATE, Recipe
 from .task import Task
 
 _PREDICTION_BATCH = 512
@@ -44,7 +44,8 @@ class Learner:
         self.seed = 0
         with hardware.strategy.scope(), precision(recipe.precision):
             self.network = build_network(recipe, shape, classes)
-        self.has_normalization = ks.diagnostics.has_batch_statistics(self.network)
+        is_ours = _is_trains_own(recipe)  # whose frozen layers serve only `predict --adapt`
+        self.has_normalization = not is_ours and ks.diagnostics.has_batch_statistics(self.network)
         self._forward = tf.function(
             lambda x: tf.cast(self.network(x, training=False), tf.float32), autograph=False
         ).get_concrete_function(tf.TensorSpec((None, *shape)))
@@ -75,10 +76,11 @@ class Learner:
         with warnings.catch_warnings():
             # It would come for each rare class of each fragment, and the scores show what it costs.
             warnings.filterwarnings("ignore", "No (moments|statistics) were kept")
-            (history,) = model.fit_fragments(
-                [fragment], epochs, batch_size, verbose=0, validation_freq=epochs, **arguments
-            )
-        return history
+            arguments |= {"verbose": 0, "validation_freq": epochs or 1}
+            if self.recipe.as_train:
+                arguments["is_rate_given"] = self.recipe.learning_rate is not None
+                return ks.tabular.teach(model, fragment, epochs, batch_size, **arguments)
+            return model.fit_fragments([fragment], epochs, batch_size, **arguments)[0]
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         batches = np.split(x, range(_PREDICTION_BATCH, len(x), _PREDICTION_BATCH))
@@ -99,7 +101,7 @@ class Learner:
         with self._hardware.strategy.scope(), precision(self.recipe.precision):
             model = model_class(self.network, **options)
             model.compile(
-                keras.optimizers.Adam(self.recipe.learning_rate),
+                keras.optimizers.Adam(self.recipe.learning_rate or RATE),
                 self._loss(),
                 jit_compile=self._xla,
             )
@@ -113,7 +115,7 @@ class Learner:
                 # Keras's initializers need no more, and seeding TensorFlow would empty its cache
                 # of kernels, so that each run would prepare every function again.
                 random.seed(self.seed)
-            fresh = build_network(self.recipe, self._shape, self._classes)
+            fresh = build_network(self.recipe, self._shape, self._classes, self.seed)
             self._initial = self.seed, fresh.get_weights()
         return self._initial[1]
 
@@ -129,10 +131,19 @@ def learner_for(task: Task, recipe: Recipe, hardware: Hardware, seed: int) -> Le
     return learner
 
 
-def build_network(recipe: Recipe, shape: tuple[int, ...], classes: int) -> keras.Model:
+def build_network(
+    recipe: Recipe, shape: tuple[int, ...], classes: int, seed: int = 0
+) -> keras.Model:
     """A new network. Regression has one output."""
+    if _is_trains_own(recipe):
+        return ks.tabular.default_network(shape, classes or 1, seed, hidden_widths(recipe.network))
     normalization = "batch" if recipe.batch_normalization else None
     return networks.build(recipe.network, shape, classes or 1, normalization)
+
+
+def _is_trains_own(recipe: Recipe) -> bool:
+    is_dense = hidden_widths(recipe.network) is not None
+    return recipe.as_train and is_dense and not recipe.batch_normalization
 
 
 def wants_xla(recipe: Recipe, sizes: list[int], hardware: Hardware) -> bool | str:
@@ -142,6 +153,6 @@ def wants_xla(recipe: Recipe, sizes: list[int], hardware: Hardware) -> bool | st
     """
     if not hardware.is_one_cpu:
         return "auto"
-    steps = recipe.epochs * sum(math.ceil(size / recipe.batch_size) for size in sizes)
+    steps = (recipe.epochs or 0) * sum(math.ceil(size / recipe.batch_size) for size in sizes)
     is_dense = hidden_widths(recipe.network) is not None
     return is_dense and steps >= _STEPS_THAT_REPAY_XLA

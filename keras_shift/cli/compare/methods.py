@@ -208,6 +208,7 @@ class Method:
         price: What it needs and reveals, for the recommendation.
         flags: What makes `keras-shift train` do the same, if anything does.
         beside: A method that is trained in the same run, and always reported next to this one.
+        needs_epochs: Whether it acts only in the optimizer's steps, of which `train` may take none.
     """
 
     train: Callable[..., Stages]
@@ -219,6 +220,7 @@ class Method:
     price: str = _NO_PRICE
     flags: tuple[str, ...] | None = None
     beside: str | None = None
+    needs_epochs: bool = False
 
 
 CEILING, CONTROL = "pooled", "sequential"
@@ -237,12 +239,14 @@ METHODS = {
         "a diagonal Fisher penalty of strength 0.1",
         "#e69f00",
         {"strength": 0.1, "structure": "diagonal"},
+        needs_epochs=True,
     ),
     "c3-trace": Method(
         as_in_the_paper,
         "0.1 times the trace of the current Fisher, added to the loss",
         "#d55e00",
         {"strength": 0.0, "structure": "diagonal", "trace_strength": 0.1},
+        needs_epochs=True,
     ),
     "fisher": Method(
         penalised_as_validated,
@@ -250,6 +254,7 @@ METHODS = {
         "#0072b2",
         price=f"{_SAMPLE} {_FISHER}",
         beside="fisher-1",
+        needs_epochs=True,
     ),
     "fisher-1": Method(
         penalised,
@@ -331,6 +336,7 @@ METHODS = {
         "#a6761d",
         {"estimator": "ClassifierRatio"},
         price=_SAMPLE,
+        needs_epochs=True,
     ),
     "iwcv": Method(
         weighted_as_cross_validated,
@@ -338,6 +344,7 @@ METHODS = {
         "#9bb820",
         {"estimator": "ClassifierRatio", "exponents": [0.0, 0.5, 1.0], "folds": 3},
         price=_SAMPLE,
+        needs_epochs=True,
     ),
     "kmm": Method(
         weighted,
@@ -345,6 +352,7 @@ METHODS = {
         "#cc79a7",
         {"estimator": "KMM"},
         price=_SAMPLE,
+        needs_epochs=True,
     ),
     "diw": Method(
         dynamically_weighted,
@@ -352,6 +360,7 @@ METHODS = {
         "#6a3d9a",
         {"transform": "loss"},
         price=_SAMPLE,
+        needs_epochs=True,
     ),
 }
 

@@ -25,7 +25,7 @@ from .metrics import METRICS
 from .network_names import hidden_widths
 from .scoring import train_and_test
 from .settings import MOST_FRAGMENTS, Settings
-from .task import is_first_a_yardstick, prepare
+from .task import prepare
 
 
 class Variant(NamedTuple):
@@ -64,16 +64,6 @@ def grouped_by_method(job: Job) -> Job:
     return job if METHODS[name].train is merged else dataclasses.replace(job, group=name)
 
 
-def with_scaling(source: Source, settings: Settings) -> Settings:
-    """Let all training rows set a table's scales, if those of its first fragment will not do."""
-    dataset = source.dataset
-    if source.embedded or dataset.x.ndim != 2 or dataset.y is None or settings.corruption:
-        return settings
-    with users_input(dataset.name):
-        will_do = is_first_a_yardstick(dataset, settings)
-    return settings if will_do else dataclasses.replace(settings, scaling="all")
-
-
 def _check(source: Source, settings: Settings) -> None:
     dataset = source.dataset
     if dataset.y is None:
@@ -106,11 +96,11 @@ def _check(source: Source, settings: Settings) -> None:
         raise ValueError("corruption is for images.")
     if settings.batch_normalization and settings.network == "linear":
         raise ValueError("a linear network has no hidden layer for batch_normalization.")
+    task = prepare(dataset, settings, 0)
     if hidden_widths(settings.network) is None:
         from .learner import build_network
 
-        build_network(settings.recipe, dataset.x.shape[1:], len(dataset.class_names))
-    prepare(dataset, settings, 0)
+        build_network(settings.recipe, task.test[0].shape[1:], task.classes)
 
 
 def _perform(run: Run, source: Source, settings: Settings, hardware: Hardware) -> Result:

@@ -16,6 +16,7 @@ from .methods import CEILING, CONTROL, METHODS
 from .network_names import hidden_widths
 from .outcomes import Comparison, differences, in_order, with_next
 from .references import REFERENCES
+from .settings import RATE
 
 _MOST_ROWS = 20
 _NOTES = {
@@ -97,13 +98,15 @@ def _setup(comparison: Comparison) -> str:
         network = f"dense, {network} hidden units"
     if settings["batch_normalization"]:
         network += ", with batch normalization"
+    epochs = settings["epochs"]
+    length = counted(epochs, "epoch") if epochs else "cross-validated epochs for"
     precision = "" if settings["precision"] == "float32" else f", {settings['precision']}"
     return (
         f"{len(details['fragments'])} fragments ({settings['split']} split): "
         f"{sum(details['training_rows']):,} training, {details['validation_rows']:,} validation "
         f"and {details['test_rows']:,} test rows. Network: {network}; "
-        f"{counted(settings['epochs'], 'epoch')} a fragment, batches of {settings['batch_size']}, "
-        f"Adam at {settings['learning_rate']:g}{precision}."
+        f"{length} a fragment, batches of {settings['batch_size']}, "
+        f"Adam at {settings['learning_rate'] or RATE:g}{precision}."
     )
 
 

@@ -12,6 +12,7 @@ Split = Literal["shifted", "random", "order", "column", "rotated", "permuted", "
 SPLITS = tuple(split for split in get_args(Split) if split != "folds")  # those of `ks.data`
 Scaling = Literal["first", "all", "none"]
 MOST_FRAGMENTS = 500  # a record holds a matrix of fragments × fragments
+RATE = 1e-3  # Adam's own
 
 _SMALL_TABLE = 2000  # rows
 _TRAINING_ROWS_SEEN = 100_000  # over all epochs: enough for a small dense network to settle
@@ -24,11 +25,12 @@ class Recipe(NamedTuple):
 
     network: str
     batch_normalization: bool
-    epochs: int
+    epochs: int | None
     batch_size: int
-    learning_rate: float
+    learning_rate: float | None
     precision: str
     network_checksum: str | None = None
+    as_train: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,13 +47,15 @@ class Settings:
         test_share: The same for testing; 0 where the dataset has its own test set.
         network: What `networks.build` takes.
         batch_normalization: Whether it has these layers. The larger image networks always do.
-        epochs: Passes over each fragment.
+        epochs: Passes over each fragment, or `None` for as many as `train` finds best.
         batch_size: The global batch size.
-        learning_rate: Adam's.
+        learning_rate: Adam's, or `None` where `train` would be given none.
         precision: A Keras dtype policy.
         network_checksum: A digest of the user's own network.
         metric: A key of `METRICS`, or `None` for accuracy or R².
         scaling: Whose training rows set the scales: the first fragment's, or all.
+        as_train: Whether the coding, the network and the training are those of `train`. If not,
+            they are the papers': plain dense layers, and one optimizer through all fragments.
     """
 
     split: str
@@ -63,28 +67,35 @@ class Settings:
     test_share: float
     network: str
     batch_normalization: bool
-    epochs: int
+    epochs: int | None
     batch_size: int
-    learning_rate: float
+    learning_rate: float | None
     precision: str
     network_checksum: str | None = None
     metric: str | None = None
     scaling: Scaling = "first"
+    as_train: bool = False
 
     @classmethod
-    def suiting(cls, source: Source, **chosen: Any) -> "Settings":
-        """Take the settings in `chosen` that are not `None`, and pick the others for the data."""
+    def suiting(cls, source: Source, needs_epochs: bool = False, **chosen: Any) -> "Settings":
+        """Take the settings in `chosen` that are not `None`, and pick the others for the data.
+
+        With `needs_epochs`, their number is fixed beforehand, even where `train` would search.
+        """
         dataset = source.dataset
         chosen = {name: value for name, value in chosen.items() if value is not None}
         rows = min(chosen.pop("rows", math.inf), len(dataset.x))
+        as_train = chosen.get("as_train", False)
+        epochs: int | None
         if dataset.is_image:
             network = "lenet" if min(dataset.x.shape[1:3]) >= 16 else "100-100"
             epochs = _epochs(rows, _PICTURES_SEEN, fewest=5)
         elif source.embedded:
             network, epochs = "4", 100  # the C³ paper's network for these sets
         else:
-            network = "32" if rows < _SMALL_TABLE else "100-100"
-            epochs = _epochs(rows, _TRAINING_ROWS_SEEN, fewest=3)
+            network = "32" if rows < _SMALL_TABLE and not as_train else "100-100"
+            is_searched = as_train and dataset.x.ndim == 2 and not needs_epochs
+            epochs = None if is_searched else _epochs(rows, _TRAINING_ROWS_SEEN, fewest=3)
         groups = 0 if dataset.groups is None else len(set(dataset.groups.tolist()))
         split = chosen.get("split", "column" if groups else "shifted")
         if groups and split == "column":
@@ -101,10 +112,12 @@ class Settings:
             "network": network,
             "epochs": epochs,
             "batch_size": 64 if dataset.is_image else 32,
-            "learning_rate": 1e-3,
+            "learning_rate": None if as_train else RATE,
             "precision": "float32",
             "network_checksum": network_names.checksum(chosen.get("network", network)),
         }
+        if as_train and dataset.x.ndim == 2 and network_names.is_users(chosen.get("network", "")):
+            defaults["scaling"] = "all"  # it is built once, so it cannot gain inputs
         if chosen.get("metric") == ("accuracy" if dataset.class_names else "r2"):
             del chosen["metric"]
         return cls(**defaults | chosen)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,13 +11,11 @@ import numpy as np
 
 import keras_shift as ks
 
+from .network_names import is_users
 from .settings import Settings
 
 Rows = tuple[np.ndarray, np.ndarray]
 Transform = Callable[[np.ndarray], np.ndarray]
-
-_FEWEST_ROWS_FOR_SCALES = 40
-_MOST_TIMES_WIDER = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,23 +112,13 @@ def prepare(dataset: "ks.data.Dataset", settings: Settings, seed: int) -> Task:
             f"its {len(fragments):,} fragments are too small to spare rows for validation and "
             "testing. Use fewer --fragments, or a --by column with fewer values."
         )
-    yardstick = joined(train) if settings.scaling == "all" else train[0]
-    scale_x: Transform = _as_read
-    centre, unit = 0.0, 1.0
-    if settings.scaling != "none":
-        scale_x = _input_scaling(yardstick[0], dataset.is_image)
-        centre, unit = (0.0, 1.0) if dataset.class_names else _centre_and_unit(yardstick[1])
-
-    def scaled(parts: Sequence[Rows]) -> Rows:
-        x, y = joined(parts)
-        if not dataset.class_names:
-            y = ((y - centre) / unit).astype(np.float32).reshape(-1, 1)
-        return scale_x(x), y
-
+    code = _as_train_codes if settings.as_train and settings.scaling != "none" else _standardised
+    training, (x, y), unit = code(dataset, settings, train, joined([*validation, *test]))
+    held = sum(len(each.x) for each in validation)
     owners = np.repeat(np.arange(len(test)), [len(x) for x, _ in test])
     task = Task(
-        Training([scaled([part]) for part in train], scaled(validation)),
-        test=scaled(test),
+        Training(training, (x[:held], y[:held])),
+        test=(x[held:], y[held:]),
         test_fragments=owners if len(test) == len(fragments) > 1 else None,
         names=[each.name for each in fragments],
         classes=len(dataset.class_names),
@@ -146,20 +135,50 @@ def prepare(dataset: "ks.data.Dataset", settings: Settings, seed: int) -> Task:
     return task
 
 
-def is_first_a_yardstick(dataset: "ks.data.Dataset", settings: Settings) -> bool:
-    """Whether the first fragment is large and varied enough to set the scales of a table."""
-    dataset = selection(dataset, settings.rows, settings.test_rows, settings.corruption)
-    split = "random" if settings.split == "folds" else settings.split
-    x, y = ks.data.fragment(dataset, split, settings.fragments)[0]
-    if len(x) < _FEWEST_ROWS_FOR_SCALES:
-        return False
-    # The scaler compresses what lies far out, so most of a narrow column would look alike.
-    if (np.median(np.abs(_input_scaling(x, False)(dataset.x)), axis=0) > _MOST_TIMES_WIDER).any():
-        return False
-    if dataset.class_names:
-        return True
-    centre, unit = _centre_and_unit(y)
-    return np.sqrt(np.mean(np.square(dataset.y - centre))) < _MOST_TIMES_WIDER * unit
+def _as_train_codes(
+    dataset: "ks.data.Dataset", settings: Settings, train: Sequence[Rows], others: Rows
+) -> tuple[list[Rows], Rows, float]:
+    """The training fragments and the other rows as `train`'s model takes them, and their unit."""
+
+    def site(rows: Rows) -> "ks.data.Dataset":
+        absent = dict.fromkeys(("groups", "x_test", "y_test", "x_unlabelled"))
+        return dataclasses.replace(dataset, x=rows[0], y=rows[1], **absent)
+
+    can_grow = dataset.x.ndim == 2 and not is_users(settings.network)
+    start = site(joined(train) if settings.scaling == "all" else train[0])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ks.data.DataWarning)  # about a file that is never written
+        coding, inputs, rest = ks.tabular.coded_in_turn(
+            start, list(map(site, train)), site(others), can_grow
+        )
+    # Inputs that are always 0 give every seed one width, so that all share a compiled model.
+    most = dataset.x.shape[1] + np.isnan(dataset.x).any(0).sum() if can_grow else 0
+
+    def coded(x: np.ndarray, y: np.ndarray) -> Rows:
+        x = np.pad(x, [(0, 0), (0, most - x.shape[1])]) if most > x.shape[1] else x
+        return x, coding.scale_target(y)
+
+    parts = [coded(x, y) for x, (_, y) in zip(inputs, train, strict=True)]
+    return parts, coded(rest, others[1]), coding.target_scale
+
+
+def _standardised(
+    dataset: "ks.data.Dataset", settings: Settings, train: Sequence[Rows], others: Rows
+) -> tuple[list[Rows], Rows, float]:
+    """The same for the papers' experiments, which know every column beforehand."""
+    yardstick = joined(train) if settings.scaling == "all" else train[0]
+    scale_x: Transform = _as_read
+    centre, unit = 0.0, 1.0
+    if settings.scaling != "none":
+        scale_x = _input_scaling(yardstick[0], dataset.is_image)
+        centre, unit = (0.0, 1.0) if dataset.class_names else _centre_and_unit(yardstick[1])
+
+    def scaled(x: np.ndarray, y: np.ndarray) -> Rows:
+        if not dataset.class_names:
+            y = ((y - centre) / unit).astype(np.float32).reshape(-1, 1)
+        return scale_x(x), y
+
+    return [scaled(*part) for part in train], scaled(*others), unit
 
 
 def joined(parts: Sequence[Rows]) -> Rows:
