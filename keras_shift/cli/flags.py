@@ -183,6 +183,9 @@ def evaluate(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help=f"{', '.join(METRICS)} (repeatable; default: the usual ones for the task)",
     )
+    parser.add_argument(
+        "--calibration", type=Path, metavar="PNG", help="draw the predictions against what happened"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     model_options.add_data(parser)
 

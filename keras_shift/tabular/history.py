@@ -35,6 +35,10 @@ class Lesson:
             return self
         return Lesson("a small group", self.rows, uuid.uuid4().hex[:12])
 
+    def begins(self, part: Fragment) -> bool:
+        """Whether its rows are the first of these, as they are of a file that has grown."""
+        return len(part.x) >= self.rows and self.digest == _digest(*(a[: self.rows] for a in part))
+
     def is_from(self, dataset_name: str) -> bool:
         """Whether it was a dataset of this name, or a group in one."""
         return self.name == dataset_name or self.name.endswith(f" in {dataset_name}")
@@ -43,7 +47,11 @@ class Lesson:
 def lessons_of(dataset: Dataset) -> Iterator[tuple[Lesson, Fragment]]:
     """Each of the dataset's groups, or the whole of it if it has none."""
     for part in fragment(dataset, "order" if dataset.groups is None else "column", 1):
-        digest = hashlib.sha256(np.ascontiguousarray(part.x).data)
-        digest.update(np.ascontiguousarray(part.y).data)
         name = dataset.name if dataset.groups is None else f"{part.name} in {dataset.name}"
-        yield Lesson(name, len(part.x), digest.hexdigest()[:12]).screened(), part
+        yield Lesson(name, len(part.x), _digest(*part)).screened(), part
+
+
+def _digest(x: np.ndarray, y: np.ndarray) -> str:
+    digest = hashlib.sha256(np.ascontiguousarray(x).data)
+    digest.update(np.ascontiguousarray(y).data)
+    return digest.hexdigest()[:12]

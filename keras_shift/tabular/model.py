@@ -11,7 +11,7 @@ import keras
 import numpy as np
 from scipy.special import softmax
 
-from ..data import Coding, DataError, Dataset, DataWarning, load
+from ..data import Coding, DataError, Dataset, DataWarning, Fragment, load
 from ..data.parts import read_parts
 from ..data.sources import Source, is_source
 from ..data.tables.cells.matching import with_new_names
@@ -31,6 +31,7 @@ from .first_coding import first_coding
 from .history import Lesson, lessons_of
 from .pixels import check as check_pixels
 from .pixels import fed
+from .repeats import overlaps
 from .teaching import teach
 
 _SAMPLE = 5_000  # rows, which show what a site's classes look like
@@ -196,10 +197,10 @@ class TabularModel(FisherModel):
         model._refuse_twins(dataset, len(start.coding.class_names))
         coding = model.coding = model.coding.remembering(dataset)
         for lesson, part in lessons_of(dataset):
-            if lesson.digest in {earlier.digest for earlier in model.lessons}:
-                message = (
-                    f"The model has learned the rows of {lesson.name} before. They count twice."
-                )
+            if model._overlaps(part):
+                is_same = lesson.digest in {earlier.digest for earlier in model.lessons}
+                what = "has learned the" if is_same else "seems to have learned many"
+                message = f"The model {what} rows of {lesson.name} before. They count twice."
                 warnings.warn(message, DataWarning, stacklevel=2)
             rows = tamed(coding.scale(part.x)), coding.scale_target(part.y)
             teach(model, rows, epochs, batch_size, is_rate_given=has_rate, verbose=verbose)
@@ -232,6 +233,18 @@ class TabularModel(FisherModel):
         """The model's lessons that were this very dataset, or one of its groups."""
         digests = {lesson.digest for lesson, _ in lessons_of(dataset)}
         return [lesson for lesson in self.lessons if lesson.digest in digests]
+
+    def has_seen(self, dataset: Dataset) -> bool:
+        """Whether it seems to have learned many of these rows, or of those of one group."""
+        return any(self._overlaps(part) for _, part in lessons_of(self.labelled(dataset)))
+
+    def _overlaps(self, part: Fragment) -> bool:
+        store = self.kept_for_rehearsal()
+        if any(lesson.begins(part) for lesson in self.lessons):
+            return True
+        if part.x.ndim > 2 or self.held.cut.place or not isinstance(store, Moments):
+            return False
+        return overlaps(store, self.coding.scale(part.x), part.y)
 
     def reset(self) -> None:
         """As `FisherModel.reset`. The list of `lessons` is emptied too."""

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import sys
+import warnings
 
 import keras_shift as ks
 from keras_shift import TabularModel
@@ -48,6 +49,9 @@ def _train(arguments: argparse.Namespace, hardware: Hardware, out: destination.M
         blocks.append(Paragraph(f"{who} scores this on held-out rows of {dataset.name}:"))
         measured = scores.measure(model, model.labelled(rows.test), metrics)
         blocks.append(scores.table(measured, metrics))
+        if scores.own_test_set(dataset) is None and start.has_seen(dataset):
+            seen = f"{arguments.start} seems to have learned many of those rows. {scores.FLATTERED}"
+            blocks.append(Paragraph(seen))
         blocks += scores.against_guessing(measured, rows.test)
         if len(rows.training.x) < len(dataset.x) and not rows.is_trial:
             blocks.append(Paragraph("It has not learned those rows. With --holdout 0, it would."))
@@ -111,6 +115,8 @@ def _trained(
     with (
         users_input(dataset.name),
         contextlib.redirect_stdout(sys.stderr),
+        # What is true of the saved model, its own training will say.
+        warnings.catch_warnings(action="ignore" if is_trial else None),
     ):
         return start.trained_on(
             dataset,

@@ -2,8 +2,11 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 import keras_shift as ks
 from keras_shift.data import Dataset
+from keras_shift.disclosure import different_rows
 
 from .scores import own_test_set
 
@@ -29,10 +32,13 @@ class Holdout(NamedTuple):
 
 def divide(dataset: Dataset, share: float, seed: int) -> Holdout:
     """A small site can spare no rows, and is quick to learn twice."""
-    rows, own = len(dataset.x), own_test_set(dataset)
-    if own is not None or not share or rows < _FEWEST_ROWS:
+    own = own_test_set(dataset)
+    if own is not None or not share:
         return Holdout(dataset, own if share else None)
-    (whole,) = ks.data.fragment(dataset, "order", 1)
-    training, _, test = whole.split(0, min(share, _MOST_HELD_OUT / rows), seed)
-    is_trial = dataset.x.size <= _QUICK_TO_REPEAT and rows < _ENOUGH_TO_SPARE
-    return Holdout(dataset.take(training.rows), dataset.take(test.rows), is_trial)
+    first, places = different_rows(dataset.x)  # a row and its copies stay on one side
+    if len(first) < _FEWEST_ROWS:
+        return Holdout(dataset, None)
+    (whole,) = ks.data.fragment(dataset.take(first), "order", 1)
+    is_held = np.isin(places, whole.split(0, min(share, _MOST_HELD_OUT / len(first)), seed)[2].rows)
+    is_trial = dataset.x.size <= _QUICK_TO_REPEAT and len(dataset.x) < _ENOUGH_TO_SPARE
+    return Holdout(dataset.take(~is_held), dataset.take(is_held), is_trial)

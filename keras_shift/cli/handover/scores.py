@@ -13,7 +13,9 @@ from keras_shift.data import Dataset
 from ..compare.metrics import METRICS, score
 from ..errors import InputError
 from ..report.blocks import Paragraph, Table
+from . import calibration
 
+FLATTERED = "Then the scores flatter it."
 _MOST_GROUPS = 50
 
 
@@ -47,7 +49,8 @@ def measure(model: TabularModel, dataset: Dataset, metrics: Sequence[str]) -> di
         for code, rows in zip(codes, np.split(order, starts[1:]), strict=True):
             groups[dataset.group_names[code]] = scored(rows)
     overall = scored(slice(None))
-    return {"metric": metrics[0], "score": overall[metrics[0]]} | overall | {"groups": groups}
+    details = {"groups": groups, "calibration": calibration.measure(model.coding, y, answers)}
+    return {"metric": metrics[0], "score": overall[metrics[0]]} | overall | details
 
 
 def table(scores: dict[str, Any], metrics: Sequence[str]) -> Table:
