@@ -27,6 +27,7 @@ KINDS = {
     "forgetting": ".forgetting.kind",
     "backbones": ".backbones.kind",
     "hospitals": ".hospitals",
+    "simple-models": ".simple_models",
     "membership": ".membership",
     "verdicts": ".verdicts",
     "weighting": ".weighting",

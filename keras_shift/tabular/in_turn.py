@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..data import Coding, Dataset
+from ..data.tables.cells.missing import tamed
 from . import growing
 from .checks import recoded
 from .first_coding import first_coding
@@ -31,5 +32,5 @@ def coded_in_turn(
             matrix = growing.change(coding, grown).matrix[:-1].astype(np.float32)
             inputs = [np.c_[x, np.ones(len(x), x.dtype)] @ matrix.T for x in inputs]
         coding = grown
-        inputs.append(coding.scale(recoded(site, coding).x))
+        inputs.append(tamed(coding.scale(recoded(site, coding).x)))
     return coding, inputs, coding.scale(recoded(others, coding).x)

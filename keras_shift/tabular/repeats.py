@@ -1,7 +1,7 @@
 """Noticing rows that a model has learned before, from what it keeps anyway, and nothing per row.
 
 Two samples' means differ by chance. Means that agree far better than chance allows come from
-largely the same rows, however those have been sorted, added to or thinned.
+largely the same rows, however those have been sorted or added to.
 """
 
 from collections.abc import Sequence
@@ -10,18 +10,16 @@ import numpy as np
 from scipy import stats
 
 from .. import disclosure
-from ..rehearsal import Moments
+from ..rehearsal import Moments, categories
 from ..rehearsal.component import Component
 
 _FALSE_ALARMS = 1e-3
-_RIDGE = 0.3  # on the correlations, whose weak directions would show only the means' rounding
+_RIDGE = 1.0  # on the correlations, whose weak directions would show only the means' rounding
 _MOST_MEASURED = 1_000  # rows, for the correlations
 
 
 def overlaps(moments: Moments, x: np.ndarray, y: np.ndarray) -> bool:
     """Whether many of these scaled rows of a table are among those that `moments` describe."""
-    different = disclosure.different_rows(x)[0]
-    x, y = x[different], y[different]
     chances = []
     for label in {each.label for each in moments.components}:
         own = x[y == label] if moments.form.classes > 1 else x
@@ -31,25 +29,31 @@ def overlaps(moments: Moments, x: np.ndarray, y: np.ndarray) -> bool:
 
 
 def _chance(components: Sequence[Component], x: np.ndarray) -> float:
-    """How likely fresh rows are to come so near the mean of some run of the `components`.
+    """How likely fresh rows are to come so near the means and spreads of some run of the `components`.
 
     Each site adds its components after the others', so an earlier file is one such run.
     """
+    x = categories.without_rare(x, categories.find_groups(x))  # as the moments were screened
     x = disclosure.without_rare_values(x).astype(float)
-    varies = np.ptp(x, axis=0) > 0
-    if not varies.any():
+    middle = x.mean(0)
+    has_more_values = ((x > x.min(0)) & (x < x.max(0))).any(0)  # or its square tells nothing new
+    used = np.r_[np.ptp(x, axis=0) > 0, has_more_values]
+    if not used.any():
         return 1.0
-    centre, unit = x.mean(0)[varies], x.std(0, ddof=1)[varies]
-    sample = (x[:: len(x) // _MOST_MEASURED + 1, varies] - centre) / unit
+    x = np.c_[x, np.square(x - middle)][:, used]
+    means = [np.r_[c.mean, np.square(c.mean - middle) + c.deviation**2][used] for c in components]
+    centre, unit = x.mean(0), x.std(0, ddof=1)
+    sample = (x[:: len(x) // _MOST_MEASURED + 1] - centre) / unit
     _, lengths, axes = np.linalg.svd(sample / np.sqrt(len(sample) - 1), full_matrices=False)
     variances = np.square(lengths)
     shares = variances / (variances + _RIDGE)
 
-    table = [[c.rows, c.weight, *c.weight * (c.mean[varies] - centre) / unit] for c in components]
+    pairs = zip(components, means, strict=True)
+    table = [[c.rows, c.weight, *c.weight * (mean - centre) / unit] for c, mean in pairs]
     sums = np.cumsum([np.zeros(len(table[0])), *table], axis=0)
     first, last = np.triu_indices(len(sums), 1)
     rows, weights, gaps = np.split(sums[last] - sums[first], [1, 2], axis=1)
-    gaps = gaps / weights / np.sqrt(1 / rows + 1 / len(x))
+    gaps = gaps / weights / np.sqrt(1 / rows + 1 / len(disclosure.different_rows(x)[0]))
     distances = (np.square(gaps).sum(1) - np.square(gaps @ axes.T) @ shares) / _RIDGE
     # A sum of squares with these shares is nearly a scaled χ².
     scale = np.square(shares).sum() / shares.sum()

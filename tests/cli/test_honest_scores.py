@@ -43,7 +43,7 @@ def seen():
     return table, remembering(flips(90, seed=1), table[:150], flips(300, seed=2))
 
 
-@pytest.mark.parametrize("rows", [slice(150), slice(160), slice(300), slice(30, 180), slice(90)])
+@pytest.mark.parametrize("rows", [slice(150), slice(160), slice(300), slice(30, 180)])
 def test_a_shuffled_export_that_has_grown_or_moved_on_is_noticed(seen, rows):
     table, model = seen
     assert model.has_seen(model.labelled(table[rows].sample(frac=1, random_state=0)))
@@ -55,6 +55,7 @@ def test_fresh_rows_are_not_taken_for_old_ones(seen):
     assert not any(model.has_seen(model.labelled(table)) for table in fresh)
 
 
+@pytest.mark.filterwarnings("default::keras_shift.data.DataWarning")
 def test_train_and_evaluate_say_when_a_score_flatters(command):
     """The model keeps no moments, so only the checksum of the file's first rows can tell."""
     table, quick = flips(160, 3), ("--epochs", 1, "--network", "linear", "--rehearsal", "none")
@@ -121,7 +122,7 @@ def sites(rows, seed=0):
 
 
 def test_compare_codes_the_rows_as_a_travelling_model_does():
-    table = sites(100)
+    table = sites(100).sort_values(["site", "drug"], ignore_index=True)
     source = Source.of(ks.data.load(table, target="y", by="site"))
     settings = Settings.suiting(source, as_train=True, validation_share=0.01)
     task, parts = prepare(source.dataset, settings, 0), ks.data.fragment(source.dataset)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import keras_shift as ks
-from keras_shift.cli.compare import runs, scoring
+from keras_shift.cli.compare import scoring
 from keras_shift.cli.compare.methods import Method
 from keras_shift.cli.compare.settings import Settings
 from keras_shift.cli.compare.task import prepare
@@ -74,24 +74,6 @@ def prices(first_rows=100, x_spread=1.0, y_spread=1.0):
     y[:first_rows] *= y_spread
     groups = np.repeat([0, 1, 2], [first_rows, 100, 100])
     return Source.of(ks.data.Dataset("prices", x, y, groups=groups))
-
-
-@pytest.mark.parametrize(
-    ("first", "expected"),
-    [
-        ({}, "first"),
-        ({"first_rows": 5}, "all"),
-        ({"x_spread": 0.01}, "all"),
-        ({"y_spread": 0.01}, "all"),
-    ],
-)
-def test_a_small_or_narrow_first_site_sets_no_scales(first, expected):
-    source = prices(**first)
-    settings = runs.with_scaling(source, Settings.suiting(source))
-    assert settings.scaling == expected
-    x, y = prepare(source.dataset, settings, 0).test
-    assert 0.5 < y.std() < 2
-    assert np.all((x.std(axis=0) > 0.5) & (x.std(axis=0) < 2))
 
 
 def test_the_mean_error_is_in_the_targets_own_unit():

@@ -13,6 +13,7 @@ from ..report.plotting import new_figure
 from ..text import printable, shortened
 
 _MOST_BINS, _FEWEST_IN_BIN = 10, 20
+_MEANS = "predicted", "observed", "standard_error"
 _COLOUR = "#0072b2"
 
 
@@ -38,12 +39,8 @@ def measure(coding: Coding, y: np.ndarray, answers: np.ndarray) -> dict[str, Any
     rows, said, seen, spread = (
         np.bincount(places, each) for each in (None, predicted, observed, variances)
     )
-    bins = [
-        {"rows": int(n), "predicted": a / n, "observed": b / n, "standard_error": v**0.5 / n}
-        for n, a, b, v in zip(
-            rows.tolist(), said.tolist(), seen.tolist(), spread.tolist(), strict=True
-        )
-    ]
+    columns = rows.tolist(), *(np.array([said, seen, np.sqrt(spread)]) / rows).tolist()
+    bins = [dict(zip(("rows", *_MEANS), each, strict=True)) for each in zip(*columns, strict=True)]
     error, by_chance = np.abs(seen - said).sum(), np.sqrt(2 / np.pi * spread).sum()
     errors = {"error": float(error / len(y)), "by_chance": float(by_chance / len(y))}
     return {"of": of, "is_probability": bool(names)} | errors | {"bins": bins}
@@ -59,8 +56,10 @@ def table(found: dict[str, Any]) -> Table:
 
 
 def picture(found: dict[str, Any]) -> Figure:
-    figure, keys = new_figure(4.6, 4.8), ("predicted", "observed", "standard_error")
-    predicted, observed, errors = (np.array([each[key] for each in found["bins"]]) for key in keys)
+    figure = new_figure(4.6, 4.8)
+    predicted, observed, errors = (
+        np.array([each[key] for each in found["bins"]]) for key in _MEANS
+    )
     axes, low, high = figure.subplots(), predicted - 2 * errors, predicted + 2 * errors
     axes.axline((predicted[0], predicted[0]), slope=1, color="#7f7f7f", linewidth=1)
     axes.fill_between(predicted, low, high, color="#e6eaef", label="calibrated, within chance")
