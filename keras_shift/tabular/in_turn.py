@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..data import Coding, Dataset
-from ..data.tables.cells.missing import tamed
+from ..data.tables.cells.slips import tamed
 from . import growing
 from .checks import recoded
 from .first_coding import first_coding

@@ -29,7 +29,7 @@ def overlaps(moments: Moments, x: np.ndarray, y: np.ndarray) -> bool:
 
 
 def _chance(components: Sequence[Component], x: np.ndarray) -> float:
-    """How likely fresh rows are to come so near the means and spreads of some run of the `components`.
+    """How likely fresh rows are to be so like some run of `components`, in means and spreads.
 
     Each site adds its components after the others', so an earlier file is one such run.
     """

@@ -144,12 +144,13 @@ def test_stored_records_load_and_go_on(command, results, no_figures):
     shutil.copytree(FIXTURE, "stored")
     before = Path("stored/records.jsonl").read_bytes()
     flags = "haberman --fragments 2 --epochs 2 --methods sequential,fisher --out stored"
-    assert "already holds 5 of 9 runs" in command("compare", *flags.split(), "--seeds", 2).err
+    # Its training runs were not made by the code of `train`, so only its diagnostics serve again.
+    assert "already holds 1 of 9 runs" in command("compare", *flags.split(), "--seeds", 2).err
     status, _, err = command("compare", "haberman", *flags.split()[1:], "--methods", "sequential")
     assert status == 0
     assert "already holds 7 of 16 runs" in err
     assert Path("stored/records.jsonl").read_bytes().startswith(before)
-    assert len(results(Path("stored"))) == 7
+    assert len(results(Path("stored"))) == 4 + 7
     assert "fisher-1" in Path("stored/report.md").read_text()
     first = next(row for row in results(Path("stored")) if row["method"] == "sequential")
     assert float(first["score_next"]) == 0.5405
@@ -238,7 +239,7 @@ def test_mixed_precision_reaches_the_network(compare, monkeypatch, no_figures):
     monkeypatch.setattr(learner, "build_network", lambda *a: made.append(build(*a)) or made[-1])
     assert compare("--mixed-precision bfloat16 --seeds 1").status == 0
     (record,) = runs("out")
-    assert [each.layers[-2].compute_dtype for each in made] == ["bfloat16", "float32"]
+    assert [each.layers[2].compute_dtype for each in made] == ["bfloat16", "float32"]
     assert record.run.settings["precision"] == "mixed_bfloat16"
     assert record.result.score > 0.8
 

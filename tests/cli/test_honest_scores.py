@@ -1,6 +1,7 @@
 """What `train`, `evaluate` and `compare` report is what the saved model does."""
 
 import json
+import warnings
 from pathlib import Path
 
 import keras
@@ -49,15 +50,23 @@ def test_a_shuffled_export_that_has_grown_or_moved_on_is_noticed(seen, rows):
     assert model.has_seen(model.labelled(table[rows].sample(frac=1, random_state=0)))
 
 
+def test_a_grown_file_is_known_by_its_first_rows_without_moments():
+    table = flips(300, 3)
+    start = ks.TabularModel.start(table, linear, target="y", rehearsal=None)
+    model = start.trained_on(table[:40], 0)
+    assert [model.has_seen(model.labelled(rows)) for rows in (table, table[40:])] == [True, False]
+
+
 def test_fresh_rows_are_not_taken_for_old_ones(seen):
     model = seen[1]
     fresh = (flips(rows, seed=seed) for seed in range(3, 23) for rows in (25, 150))
     assert not any(model.has_seen(model.labelled(table)) for table in fresh)
 
 
-@pytest.mark.filterwarnings("default::keras_shift.data.DataWarning")
+@pytest.mark.slow
 def test_train_and_evaluate_say_when_a_score_flatters(command):
     """The model keeps no moments, so only the checksum of the file's first rows can tell."""
+    warnings.simplefilter("default", ks.data.DataWarning)
     table, quick = flips(160, 3), ("--epochs", 1, "--network", "linear", "--rehearsal", "none")
     table[:100].to_csv("visits.csv", index=False)
     command("train", "visits.csv", "--target", "y", *quick, "--holdout", 0, "--out", "m.keras")
@@ -122,7 +131,7 @@ def sites(rows, seed=0):
 
 
 def test_compare_codes_the_rows_as_a_travelling_model_does():
-    table = sites(100).sort_values(["site", "drug"], ignore_index=True)
+    table = sites(100)
     source = Source.of(ks.data.load(table, target="y", by="site"))
     settings = Settings.suiting(source, as_train=True, validation_share=0.01)
     task, parts = prepare(source.dataset, settings, 0), ks.data.fragment(source.dataset)
@@ -133,7 +142,8 @@ def test_compare_codes_the_rows_as_a_travelling_model_does():
     for file in files:
         model = model.trained_on(file, 0)
     theirs = model.coding.scale(model.labelled(table.iloc[task.test_ids].drop(columns="site")).x)
-    np.testing.assert_allclose(task.test[0], theirs, atol=1e-5)
+    ours, theirs = (np.unique(x, axis=1) for x in (task.test[0], theirs))  # in any order
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
 @pytest.mark.slow

@@ -67,12 +67,9 @@ def test_adapting_is_tried_on_at_most_ten_unseen_fragments(sites, calls):
     assert (outcome["next"], outcome["adapted_next"], learner.calls) == (0, 1, calls)
 
 
-def prices(first_rows=100, x_spread=1.0, y_spread=1.0):
-    x = np.random.default_rng(0).normal(size=(first_rows + 200, 2)).astype("float32")
-    y = 30 * x[:, 0]
-    x[:first_rows, 1] *= x_spread
-    y[:first_rows] *= y_spread
-    groups = np.repeat([0, 1, 2], [first_rows, 100, 100])
+def prices():
+    x = np.random.default_rng(0).normal(size=(300, 2)).astype("float32")
+    y, groups = 30 * x[:, 0], np.repeat([0, 1, 2], 100)
     return Source.of(ks.data.Dataset("prices", x, y, groups=groups))
 
 

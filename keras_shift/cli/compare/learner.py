@@ -80,6 +80,7 @@ class Learner:
             if self.recipe.as_train:
                 arguments["is_rate_given"] = self.recipe.learning_rate is not None
                 return ks.tabular.teach(model, fragment, epochs, batch_size, **arguments)
+            assert epochs is not None
             return model.fit_fragments([fragment], epochs, batch_size, **arguments)[0]
 
     def predict(self, x: np.ndarray) -> np.ndarray:

@@ -141,7 +141,7 @@ def _as_train_codes(
     """The training fragments and the other rows as `train`'s model takes them, and their unit."""
 
     def site(rows: Rows) -> "ks.data.Dataset":
-        absent = dict.fromkeys(("groups", "x_test", "y_test", "x_unlabelled"))
+        absent: dict[str, Any] = dict.fromkeys(("groups", "x_test", "y_test", "x_unlabelled"))
         return dataclasses.replace(dataset, x=rows[0], y=rows[1], **absent)
 
     can_grow = dataset.x.ndim == 2 and not is_users(settings.network)
