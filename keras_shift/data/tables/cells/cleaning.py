@@ -83,7 +83,7 @@ def _note_lost_flags(table: Table) -> None:
         )
 
 
-def no_value_words(markers: list[str], known: tuple[str, ...]) -> set[str]:
+def no_value_words(markers: list[str], known: tuple[str, ...]) -> frozenset[str]:
     """The trimmed cells that mean "no value", in a column with these markers and categories."""
     numbers = {  # -999 also stands for -999.0 and -999,00
         f"{number:.{digits}f}".replace(".", mark)
