@@ -1,0 +1,1 @@
+"""Differential privacy for one site's rows. `docs/privacy.md` has the mechanism and its proof."""

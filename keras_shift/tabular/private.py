@@ -1,0 +1,163 @@
+"""Learning a site with a privacy guarantee: from made-up rows, drawn from its noised sums."""
+
+import collections
+import uuid
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..compat.workers import from_chief
+from ..data import Dataset, DataWarning
+from ..models.memory import Memory
+from ..privacy import gaussians
+from ..privacy.budget import Budget
+from ..rehearsal.cut import FEATURES
+from ..text import counted, listing
+from ..wording import option
+from . import defaults
+from .history import Lesson, digest_of
+from .teaching import teach
+
+if TYPE_CHECKING:
+    from .model import TabularModel
+
+DELTA = 1e-5
+_DRAWS, _DRAWS_OF_A_CLASS = 2_000, 40
+_MOST_INPUTS = 4_096
+
+
+def check(model: "TabularModel", fine_tune: bool) -> None:
+    """Refuses what would break the guarantee. Nothing here depends on the site's rows."""
+    coding, private = model.coding, option("epsilon")
+    if fine_tune:
+        raise ValueError(
+            f"Fine-tuning needs the rows themselves, so it cannot go with {private}. Leave one out."
+        )
+    if model.rehearsal == "rows" or model.measure_on == "rows":
+        raise ValueError(
+            f"This model keeps or measures real rows, so it cannot go with {private}. Start one "
+            "with the default rehearsal."
+        )
+    if not coding.class_names:
+        raise ValueError(f"{private} is for classes, and this model predicts a quantity.")
+    if model.backbone is None and len(coding.shape) > 1:
+        raise ValueError(f"{private} takes pictures only through a frozen {option('backbone')}.")
+    if model.backbone is not None and model.rehearsal is None:
+        raise ValueError(f"With a backbone, {private} needs the default rehearsal.")
+    if model.backbone is None and coding.shape[0] > _MOST_INPUTS:
+        raise ValueError(
+            f"{private} takes at most {_MOST_INPUTS:,} inputs, and this model has "
+            f"{coding.shape[0]:,}. Start one with fewer columns."
+        )
+
+
+def learn(
+    model: "TabularModel", dataset: Dataset, budget: Budget, epochs: int | None, **teaching: Any
+) -> Lesson:
+    """Trains `model` in place. `dataset` has its features, and its classes first."""
+    assert dataset.y is not None
+    _refuse_if_exposed(model, dataset)
+    names = model.coding.class_names
+    if new := dataset.class_names[len(names) :]:
+        warnings.warn(
+            f"The rows of {listing(new)} are left out, since a new class's name would tell of "
+            f"them. Name every class beforehand, with {option('classes')}.",
+            DataWarning,
+            stacklevel=3,
+        )
+    x, y = (each[dataset.y < len(names)] for each in (dataset.x, dataset.y))
+    # In a batch, padding and rounding would let a row's features depend on the others.
+    x = model.coding.scale(x) if model.backbone is None else model.features(x, batch_size=1)
+    _warn_of_small_classes(np.bincount(y, minlength=len(names)), names, budget, x.shape[1])
+
+    found = gaussians.released(x, y, len(names), budget, is_scaled=model.backbone is None)
+    # Every worker draws noise of its own, and only the chief's is used.
+    found = gaussians.Gaussians(*from_chief(model.distribute_strategy, list(found)))
+    _learn_draws(model, found, epochs, teaching)
+    rows, digest = round(found.rows.sum()), uuid.uuid4().hex[:12]
+    return Lesson(dataset.name, rows, digest, budget.epsilon, budget.delta)
+
+
+def guarantees(lessons: Sequence[Lesson]) -> list[str]:
+    """What holds for each site, in sentences. Lessons of one name add up."""
+    by_name = collections.defaultdict(list)
+    for lesson in lessons:
+        by_name[lesson.name].append(lesson)
+    private = [lesson for lesson in lessons if lesson.epsilon is not None]
+    sites = [
+        f"{name}, {_total(own)}" + f" over {len(own)} trainings" * (len(own) > 1)
+        for name, own in by_name.items()
+        if all(lesson.epsilon is not None for lesson in own)
+    ]
+    sentences = []
+    if sites:
+        sentences.append(
+            f"The whole file is differentially private for each row of: {'; '.join(sites)}. All "
+            "that it holds of those, their number too, comes from noised sums."
+        )
+    if len(sites) > 1:
+        sentences.append(f"A row that was in every one of those has {_total(private)}.")
+    ordinary = dict.fromkeys(lesson.name for lesson in lessons if lesson.epsilon is None)
+    if private and ordinary:
+        sentences.append(f"There is no such guarantee for the rows of {listing(ordinary)}.")
+    return sentences
+
+
+def _total(lessons: Sequence[Lesson]) -> str:
+    epsilon, delta = np.sum([(lesson.epsilon, lesson.delta) for lesson in lessons], axis=0)
+    return f"ε = {epsilon:g} and δ = {delta:g}"
+
+
+def _refuse_if_exposed(model: "TabularModel", dataset: Dataset) -> None:
+    if digest_of(dataset) == model.started_from:
+        raise ValueError(
+            f"The model was started from the rows of {dataset.name}, so its coding tells of them "
+            f"whatever {option('epsilon')} is. Start it from public or made-up rows, with "
+            f"{option('TabularModel.start')}."
+        )
+    if model.lessons_in(dataset):
+        raise ValueError(
+            f"The model has already learned the rows of {dataset.name} with no noise, and "
+            f"{option('epsilon')} cannot undo that. Go on from a model that has not."
+        )
+
+
+def _warn_of_small_classes(
+    counts: np.ndarray, names: Sequence[str], budget: Budget, width: int
+) -> None:
+    fewest = gaussians.fewest_rows(budget, width)
+    if small := [name for name, count in zip(names, counts, strict=True) if 0 < count < fewest]:
+        warnings.warn(
+            f"With ε = {budget.epsilon:g} and {counted(width, 'input')}, a class needs about "
+            f"{fewest:,} rows to stand out from the noise. Here {listing(small)} "
+            f"{'has' if len(small) == 1 else 'have'} fewer, and will be learned poorly. Raise "
+            f"{option('epsilon')}, use fewer columns, or wait for more rows. Nothing is spent "
+            "until the model leaves the site.",
+            DataWarning,
+            stacklevel=4,
+        )
+
+
+def _learn_draws(
+    model: "TabularModel", found: gaussians.Gaussians, epochs: int | None, teaching: dict[str, Any]
+) -> None:
+    """There are more draws than the site has rows, so earlier sites count for more meanwhile."""
+    count = max(_DRAWS, _DRAWS_OF_A_CLASS * np.count_nonzero(found.rows))
+    x, y = found.draw(count, np.random.default_rng(model.seed or 0))
+    factor = len(x) / found.rows.sum()
+    model.remember(_scaled(model.memory(), factor))
+    if model.backbone is None:
+        teach(model, (x, y), epochs, **teaching)
+    else:
+        size, verbose = teaching["batch_size"] or defaults.batch_size(x), teaching["verbose"]
+        fragment, epochs = ({FEATURES: x}, y), epochs or defaults.epochs(x)
+        model.fit_fragments([fragment], epochs, size, restart_optimizer=True, verbose=verbose)
+    model.remember(_scaled(model.memory(), 1 / factor))
+
+
+def _scaled(memory: Memory, factor: float) -> Memory:
+    posterior = replace(memory.posterior * factor, fragments=memory.posterior.fragments)
+    return replace(memory, posterior=posterior, store=memory.store and memory.store.scaled(factor))
