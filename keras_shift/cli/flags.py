@@ -136,6 +136,7 @@ def train(parser: argparse.ArgumentParser) -> None:
         metavar="SHARE",
         help="the share of rows to score on, or 0 for no score (default: 0.2)",
     )
+    options.add_privacy(parser, "make the whole file differentially private for each row of DATA")
     model_options.add_data(parser)
 
 

@@ -105,6 +105,12 @@ def add_backbone(group: Group) -> None:
     )
 
 
+def add_privacy(parser: argparse.ArgumentParser, purpose: str) -> None:
+    group = parser.add_argument_group("privacy")
+    group.add_argument("--epsilon", type=positive, metavar="E", help=purpose)
+    group.add_argument("--delta", type=positive, metavar="D", help="(default: 0.00001)")
+
+
 def add_hardware(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("hardware")
     group.add_argument(

@@ -25,6 +25,7 @@ def load(
     *,
     coding: Coding | None = None,
     grow: bool = False,
+    rowwise: bool = False,
     task: str | None = None,
     drop: str | Iterable[str] | None = None,
     nominal: str | Iterable[str] | None = None,
@@ -59,6 +60,8 @@ def load(
             matched by name, others are ignored, and the target may be absent. New classes are
             added after the known ones, and new categories count as no value.
         grow: With `coding`, add each new category that 10 or more rows have after the known ones.
+        rowwise: With `coding`, let no row's values decide how another's are read, as a privacy
+            guarantee needs. A cell that only the others could explain is refused.
         task: `"classification"` or `"regression"`. By default, the target's values decide.
         drop: Columns to leave out.
         nominal: Columns to one-hot code though they look like numbers, dates or identifiers.
@@ -88,6 +91,7 @@ def load(
     options = Options.given(
         coding,
         grow=grow,
+        rowwise=rowwise,
         target=target,
         by=by,
         task=task,

@@ -26,7 +26,10 @@ class Budget:
     """
 
     def __init__(self, epsilon: float, delta: float) -> None:
-        for name, value, (least, most) in (("epsilon", epsilon, _EPSILONS), ("delta", delta, _DELTAS)):
+        for name, value, (least, most) in (
+            ("epsilon", epsilon, _EPSILONS),
+            ("delta", delta, _DELTAS),
+        ):
             if isinstance(value, bool) or not least <= value <= most:
                 raise ValueError(
                     f"{option(name)} must be from {least:g} to {most:g}. Received: {value!r}"

@@ -42,7 +42,10 @@ class Gaussians(NamedTuple):
         pairs = np.maximum(self.rows / self.rows.sum() * count / 2, FEWEST_ROWS) * (self.rows > 0)
         y = np.repeat(np.arange(len(pairs)), pairs.round().astype(int))
         offsets = rng.standard_normal((len(y), len(self.root))) @ self.root
-        x, order = np.r_[self.means[y] + offsets, self.means[y] - offsets], rng.permutation(2 * len(y))
+        x, order = (
+            np.r_[self.means[y] + offsets, self.means[y] - offsets],
+            rng.permutation(2 * len(y)),
+        )
         return x[order].astype(np.float32), np.r_[y, y][order]
 
 

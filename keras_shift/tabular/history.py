@@ -3,7 +3,7 @@
 import hashlib
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
@@ -19,19 +19,24 @@ class Lesson:
         name: The file's, with the group's if it had groups.
         rows: Their number.
         digest: Tells whether two lessons were the same rows.
+        epsilon, delta: The privacy guarantee for its rows, if any. `rows` then has noise, and
+            `digest` is random.
     """
 
     name: str
     rows: int
     digest: str
+    epsilon: float | None = None
+    delta: float | None = None
 
     def __post_init__(self) -> None:
-        if tuple(map(type, (self.name, self.rows, self.digest))) != (str, int, str):
+        kinds = tuple(map(type, astuple(self)))
+        if kinds[:3] != (str, int, str) or kinds[3:] not in ((float, float), (type(None),) * 2):
             raise ValueError("The list of what the model learned from is damaged.")
 
     def screened(self) -> "Lesson":
         """Of very few rows, a checksum would confirm a guess, and the name may be a person's."""
-        if self.rows >= FEWEST_ROWS:
+        if self.rows >= FEWEST_ROWS or self.epsilon is not None:
             return self
         return Lesson("a small group", self.rows, uuid.uuid4().hex[:12])
 
@@ -42,6 +47,11 @@ class Lesson:
     def is_from(self, dataset_name: str) -> bool:
         """Whether it was a dataset of this name, or a group in one."""
         return self.name == dataset_name or self.name.endswith(f" in {dataset_name}")
+
+
+def digest_of(dataset: Dataset) -> str:
+    """That of all its rows as one lesson."""
+    return next(lessons_of(replace(dataset, groups=None)))[0].digest
 
 
 def lessons_of(dataset: Dataset) -> Iterator[tuple[Lesson, Fragment]]:

@@ -16,19 +16,21 @@ from ..data.parts import read_parts
 from ..data.sources import Source, is_source
 from ..data.tables.cells.matching import with_new_names
 from ..data.tables.cells.slips import tamed
+from ..disclosure import FEWEST_ROWS
 from ..models.fisher_model import FisherModel
 from ..models.memory import Contents
 from ..models.new_inputs import takes_new_inputs, with_inputs
 from ..models.widening import add_classes
+from ..privacy.budget import Budget
 from ..rehearsal import Moments
 from ..text import listing, quote
 from ..wording import option
-from . import checks, defaults, exporting, growing, respelling, screening, storage
+from . import checks, defaults, exporting, growing, private, respelling, screening, storage
 from .aligning import joint_classes, joint_history, output_positions
 from .backbones import finding, tuning
 from .backbones.network import FEATURES, around, beside_text, check_suits, splitters
 from .first_coding import first_coding
-from .history import Lesson, lessons_of
+from .history import Lesson, digest_of, lessons_of
 from .pixels import check as check_pixels
 from .pixels import fed
 from .repeats import overlaps
@@ -54,6 +56,7 @@ class TabularModel(FisherModel):
         from_logits: False if the network gives probabilities.
         backbone: The name of the pretrained network that `start` built `network` around.
         is_fine_tuned: Whether that backbone's last stage is trainable.
+        started_from: A digest of the rows that `start` took the coding from.
         **settings: Arguments of `FisherModel`, such as `rehearsal`.
 
     Example:
@@ -72,6 +75,7 @@ class TabularModel(FisherModel):
         from_logits: bool = True,
         backbone: str | None = None,
         is_fine_tuned: bool = False,
+        started_from: str | None = None,
         **settings: Any,
     ) -> None:
         if backbone is not None:  # a file does not say which of a preset's layers are frozen
@@ -86,7 +90,7 @@ class TabularModel(FisherModel):
                 "and so will every model that is trained from it. Make a new one.",
                 stacklevel=2,
             )
-        self.from_logits = from_logits
+        self.from_logits, self.started_from = from_logits, started_from
         self._saver.saves_optimizer = False  # it echoes the last batches, and each site starts anew
 
     @classmethod
@@ -144,6 +148,8 @@ class TabularModel(FisherModel):
                 network = network(coding)
             network, coding = fed(network, coding, dataset, pixels)
         from_logits = checks.gives_logits(network, coding)
+        if dataset.given_coding is None and len(dataset.x) >= FEWEST_ROWS:
+            settings["started_from"] = digest_of(checks.recoded(dataset, coding))
         return cls(network, coding=coding, from_logits=from_logits, **settings)._ready()
 
     @classmethod
@@ -159,6 +165,8 @@ class TabularModel(FisherModel):
         *,
         classes: Sequence[str] = (),
         fine_tune: bool = False,
+        epsilon: float | None = None,
+        delta: float | None = None,
         learning_rate: float | None = None,
         verbose: int | str = 0,
         **reading: Any,
@@ -173,6 +181,10 @@ class TabularModel(FisherModel):
             batch_size: 32 for tables and 64 for pictures, by default.
             classes: New classes that would be taken for the known ones under other names.
             fine_tune: Also train the backbone's last stage, by default for 3 epochs at 0.0001.
+            epsilon: Learn from noised sums alone, so that the whole model is (`epsilon`, `delta`)
+                differentially private for each row. The model must have been started from other
+                rows. It gains no class or input, and learns all groups as one.
+            delta: 0.00001 by default.
             learning_rate: Replaces the optimizer's.
             verbose: As in `fit_fragments`.
             **reading: Arguments of `ks.data.load`.
@@ -183,6 +195,21 @@ class TabularModel(FisherModel):
                 f"{option('backbone')}, and this one has none. Leave it out."
             )
         start = self.renewed().knowing(classes)
+        if epsilon is not None:
+            private.check(start, fine_tune)
+            budget = Budget(epsilon, private.DELTA if delta is None else delta)
+            dataset, model = (
+                start.labelled(data, rowwise=True, **reading),
+                start.copy()._tuned(False),
+            )
+            if learning_rate is not None:
+                model.optimizer.learning_rate = learning_rate
+            teaching = {"batch_size": batch_size, "is_rate_given": bool(learning_rate)}
+            lesson = private.learn(model, dataset, budget, epochs, **teaching, verbose=verbose)
+            model.lessons = (*model.lessons, lesson)
+            return model
+        if delta is not None:
+            raise ValueError(f"{option('delta')} goes with {option('epsilon')}. Give that too.")
         if not isinstance(data, Dataset):
             data = load(data, coding=start.coding, grow=start.can_grow, **reading)
         model = start._with_classes(start.labelled(data).class_names)._tuned(fine_tune)
@@ -293,12 +320,13 @@ class TabularModel(FisherModel):
         size = defaults.prediction_batch(self.coding)
         return self.decode(super().predict(self.coding.scale(x), size, verbose=0))
 
-    def features(self, x: np.ndarray) -> np.ndarray:
+    def features(self, x: np.ndarray, batch_size: int | None = None) -> np.ndarray:
         """What the head takes for a dataset's unscaled `x`: the backbone's output, and columns."""
         if self.backbone is None:
             raise ValueError(f"This model was started without a {option('backbone')}.")
         body = keras.Model(self.network.input, self.network.get_layer(FEATURES).output)
-        return body.predict(self.coding.scale(x), defaults.prediction_batch(self.coding), verbose=0)
+        size = batch_size or defaults.prediction_batch(self.coding)
+        return body.predict(self.coding.scale(x), size, verbose=0)
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         """The network's outputs as probabilities, or as the target's values."""
@@ -346,12 +374,14 @@ class TabularModel(FisherModel):
     def contents(self) -> Contents:
         """What the model has learned from, and what its saved file reveals about that data."""
         contents = super().contents()
-        reveals = [screening.reveals(self.coding)]
+        reveals = [*private.guarantees(self.lessons), screening.reveals(self.coding)]
         if self.lessons:
             reveals += [
                 "Each file or group that it learned from is named, with its number of rows."
             ]
-        return replace(contents, reveals=reveals + (contents.reveals if contents.rows else []))
+        private_lessons = sum(lesson.epsilon is not None for lesson in self.lessons)
+        has_seen_rows = contents.fragments > private_lessons
+        return replace(contents, reveals=reveals + contents.reveals * has_seen_rows)
 
     def _renew(self) -> None:
         store = self.kept_for_rehearsal()
@@ -369,6 +399,7 @@ class TabularModel(FisherModel):
             "from_logits": self.from_logits,
             "backbone": self.backbone,
             "is_fine_tuned": self.is_fine_tuned,
+            "started_from": self.started_from,
         }
 
     def aligned_for_merge(

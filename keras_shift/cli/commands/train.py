@@ -16,6 +16,7 @@ from ..hardware import Hardware
 from ..report.blocks import Block, Paragraph
 from ..text import counted
 
+_LOCAL = "That score has no noise, and is not in the file. Keep it at this site."
 _MOST_NAMED = 8
 _SLOW = 500_000  # values in `x`, beyond which each epoch is shown
 
@@ -30,6 +31,12 @@ def run(arguments: argparse.Namespace) -> int:
             f"{arguments.start} has its own backbone and columns, so leave --backbone, --text and "
             "--pixels out with --from."
         )
+    if arguments.epsilon and not arguments.start:
+        raise InputError(
+            "--epsilon needs --from: a new model would take its columns, classes and scaling from "
+            "these very rows. Make a start file from public or made-up rows, with `keras-shift "
+            "init`."
+        )
     hardware = model_file.set_up(arguments)
     with destination.claimed(arguments, hardware) as out:
         return _train(arguments, hardware, out)
@@ -37,8 +44,11 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _train(arguments: argparse.Namespace, hardware: Hardware, out: destination.ModelOut) -> int:
     start, dataset = _start(arguments, hardware)
-    model_file.require_enough_rows(dataset)
     rows = holdout.divide(dataset, arguments.holdout, arguments.seed or 0)
+    if not arguments.epsilon:
+        model_file.require_enough_rows(dataset)
+    elif rows.training is not dataset:  # which rows are held out depends on all the others
+        rows = rows._replace(is_trial=True)
     parents = {arguments.start: start} if arguments.start else {}
     out.check(parents, [dataset if rows.is_trial else rows.training])
     model = _trained(start, rows.training, arguments, is_trial=rows.is_trial)
@@ -55,7 +65,7 @@ def _train(arguments: argparse.Namespace, hardware: Hardware, out: destination.M
         blocks += scores.against_guessing(measured, rows.test)
         if len(rows.training.x) < len(dataset.x) and not rows.is_trial:
             blocks.append(Paragraph("It has not learned those rows. With --holdout 0, it would."))
-        blocks.append(_audited(model, rows))
+        blocks.append(Paragraph(_LOCAL) if arguments.epsilon else _audited(model, rows))
     elif arguments.holdout:
         blocks.append(Paragraph(f"{dataset.name} has too few rows to hold any out for a score."))
     if rows.is_trial:
@@ -89,7 +99,8 @@ def _start(arguments: argparse.Namespace, hardware: Hardware) -> tuple[TabularMo
         model = model_file.opened(arguments.start, hardware, arguments)
         with users_input(), hardware.strategy.scope():
             model = model.knowing(arguments.classes or ())
-        dataset = model_options.load(arguments, coding=model.coding, grow=model.can_grow)
+        how = {"rowwise": True} if arguments.epsilon else {"grow": model.can_grow}
+        dataset = model_options.load(arguments, coding=model.coding, **how)
         if arguments.rehearsal:
             with users_input(), hardware.strategy.scope():
                 model = model.with_rehearsal(model_file.rehearsal(arguments.rehearsal))
@@ -123,6 +134,8 @@ def _trained(
             arguments.epochs,
             arguments.batch_size,
             fine_tune=arguments.fine_tune,
+            epsilon=arguments.epsilon,
+            delta=arguments.delta,
             learning_rate=arguments.learning_rate,
             verbose=verbose,
         )

@@ -28,7 +28,11 @@ def summary(model: TabularModel) -> dict[str, Any]:
         ],
         "backbone": model.backbone,
         "parameters": model.network.count_params(),
-        "learned_from": [{"name": each.name, "rows": each.rows} for each in model.lessons],
+        "learned_from": [
+            {"name": each.name, "rows": each.rows}
+            | ({"epsilon": each.epsilon, "delta": each.delta} if each.epsilon else {})
+            for each in model.lessons
+        ],
     }
 
 
@@ -44,7 +48,12 @@ def purpose(summary: dict[str, Any]) -> str:
 def history(summary: dict[str, Any]) -> str:
     if not summary["rows"]:
         return "It has learned nothing yet."
-    sources = [f"{each['name']} ({each['rows']:,})" for each in summary["learned_from"]]
+    sources = [
+        f"{each['name']} (about {each['rows']:,}, at ε = {each['epsilon']:g})"
+        if "epsilon" in each
+        else f"{each['name']} ({each['rows']:,})"
+        for each in summary["learned_from"]
+    ]
     rows = counted(round(summary["rows"]), "row")
     return f"It has learned from {rows}{': ' * bool(sources)}{_few(sources, 'and')}."
 

@@ -49,6 +49,7 @@ class Options:
     image_size: int | None = None
     data_dir: str | os.PathLike[str] | None = None
     grow: bool = False
+    rowwise: bool = False
     keep: tuple[str, ...] = ()
     expected: frozenset[str] = frozenset()
     coding: Coding | None = None

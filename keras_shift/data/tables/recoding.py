@@ -183,7 +183,8 @@ class Recoder:
 
     def _feature(self, table: Table, numerals: Numerals, column: Column, cells: Cells) -> Feature:
         if column.categories is None:
-            values = numerals.read(cells, required=column.name not in self.coding.unknown)
+            is_required = self._options.rowwise or column.name not in self.coding.unknown
+            values = numerals.read(cells, required=is_required)
             if values is not None:
                 has_code = is_code(values).any()
                 known = no_value_numbers(self.coding, column.name) if has_code else ()

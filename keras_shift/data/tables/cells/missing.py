@@ -79,7 +79,7 @@ def without_codes(
     for code in sorted({*codes, *codes_in(values)}):
         rows, text = narrow == np.float32(code), number_text(np.float32(code))
         marker = f"{cells.name}={text}"
-        if code in codes or not options.in_parts:
+        if code in codes or not (options.in_parts or options.rowwise):
             values = np.where(rows, np.nan, values)
             place = "" if options.in_parts else f" in {place_of(table, rows)}"
             table.codes += [marker] * bool(rows.sum() >= FEWEST_ROWS)

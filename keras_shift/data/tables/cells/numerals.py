@@ -38,7 +38,7 @@ class Numerals:
         shown: dict[str, str] | None = None,
     ) -> None:
         self._shown = {} if shown is None else shown
-        self._table, self._stated = table, options.decimal
+        self._table, self._stated, self._is_rowwise = table, options.decimal, options.rowwise
         self._readings = {
             cells: _readings(cells.text) for cells in columns if cells.text is not None
         }
@@ -112,6 +112,11 @@ class Numerals:
     def _mark(self, cells: Cells, readings: Readings) -> str:
         marks = _marks(readings)
         earlier = self._shown.get(cells.name)
+        if self._is_rowwise:
+            earlier = self._stated or self._table.decimal or "."
+            if _OTHER[earlier] in marks:
+                cause = f"needs {option('decimal', _OTHER[earlier])}, since no row may decide that."
+                raise self._table.fault(cells, int(marks[_OTHER[earlier]].argmax()), cause)
         if len(marks) == 2 or (earlier and _OTHER[earlier] in marks):
             rarer = marks[_OTHER[earlier]] if earlier else min(marks.values(), key=np.count_nonzero)
             cause = "has another decimal mark than the rest of the column. Use one throughout."

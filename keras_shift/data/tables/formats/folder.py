@@ -191,9 +191,9 @@ def _whites(
     pictures: list[Picture], labels: list[Labels], options: Options, notes: list[str]
 ) -> tuple[dict[int, float], tuple[depths.Depth, ...]]:
     """Each picture's white, site by site, and the depths for a coding to remember."""
-    sites = defaultdict(list)
+    sites: dict[object, list[int]] = defaultdict(list)
     for row, own in enumerate(labels):
-        sites[own[:-1]].append(row)
+        sites[row if options.rowwise else own[:-1]].append(row)
     known = options.coding.depths if options.coding else None
     whites: dict[int, float] = {}
     met = set()
