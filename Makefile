@@ -15,6 +15,7 @@ test-quick: $(INSTALLED)
 	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 test-slow: $(INSTALLED)
+	$(BIN)/pip install --quiet --editable ".[flower]"
 	$(BIN)/pytest -q -m slow
 
 test-gpu: $(INSTALLED)

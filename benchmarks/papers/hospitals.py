@@ -145,14 +145,19 @@ def read(entry: Entry, dataset: str, context: Context) -> "pd.DataFrame":
     return table
 
 
+def divided(table: "pd.DataFrame", entry: Entry, seed: int) -> tuple[Sites, "pd.DataFrame"]:
+    """The sites' training rows, and the test rows."""
+    test = table.groupby([entry.by, entry.target]).sample(frac=_TEST_SHARE, random_state=seed)
+    groups = table.drop(test.index).groupby(entry.by, sort=False)
+    return Sites([rows.drop(columns=entry.by) for _, rows in groups], entry, seed), test
+
+
 def jobs(entry: Entry, dataset: str, context: Context) -> Iterator[Job]:
     table = read(entry, dataset, context)
     name = "made-up hospitals" if context.made_up else dataset.removesuffix(".csv")
     settings = {key: getattr(entry, key) for key in ("target", "by", "nominal", "epochs")}
     for seed in range(entry.seeds):
-        test = table.groupby([entry.by, entry.target]).sample(frac=_TEST_SHARE, random_state=seed)
-        groups = table.drop(test.index).groupby(entry.by, sort=False)
-        sites = Sites([rows.drop(columns=entry.by) for _, rows in groups], entry, seed)
+        sites, test = divided(table, entry, seed)
         for method in entry.methods or METHODS:
             run = Run(entry.kind, name, digest(table.to_csv()), settings, method, {}, seed)
             yield Job(run, functools.partial(_perform, method, sites, test), group=str(seed))

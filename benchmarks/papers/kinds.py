@@ -29,6 +29,8 @@ KINDS = {
     "hospitals": ".hospitals",
     "simple-models": ".simple_models",
     "membership": ".membership",
+    "private": ".private",
+    "flower": ".flower",
     "verdicts": ".verdicts",
     "weighting": ".weighting",
     "shift": "keras_shift.cli.compare.shift",

@@ -36,8 +36,8 @@ _NOTICE = "<!-- Built from results/ by `python -m benchmarks.results_page`. Edit
 _INSERT = re.compile(r"^(<!-- results/([\w-]+): (.*) -->\n)(?s:.*?)^<!-- end -->", re.MULTILINE)
 # Our own methods come first, then the papers. A suite that is not named here follows them.
 _ORDER = (
-    *("forgetting", "backbones", "hospitals", "simple-models", "keel"),
-    *("drift", "adaptation", "verdicts"),
+    *("forgetting", "backbones", "hospitals", "simple-models", "privacy", "flower"),
+    *("keel", "drift", "adaptation", "verdicts"),
     *("c3-batchwise", "c3-foldwise", "label-noise"),
     *("norm-images", "norm-convergence", "norm-sensors", "norm-invariance"),
 )

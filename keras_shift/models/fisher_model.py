@@ -451,6 +451,10 @@ class FisherModel(DistributedModel):
         """
         return models, base, {}
 
+    def expect(self, x: Any, y: Any) -> None:
+        """Get ready for rows like these. A fragment may then hold their features in their place."""
+        self._prepare(as_data(x, y))
+
     def class_name(self, label: int) -> str:
         return str(label)
 

@@ -53,6 +53,7 @@ class TabularModel(FisherModel):
         network: Gives a logit for each class, or one value for regression.
         coding: How files are read and scaled.
         lessons: The name and the number of rows of each fragment that it has learned.
+        forgotten: The lessons that `reset` dropped, which have still shaped the weights.
         from_logits: False if the network gives probabilities.
         backbone: The name of the pretrained network that `start` built `network` around.
         is_fine_tuned: Whether that backbone's last stage is trainable.
@@ -72,6 +73,7 @@ class TabularModel(FisherModel):
         *,
         coding: Coding | dict[str, Any],
         lessons: Iterable[Mapping[str, Any]] = (),
+        forgotten: Iterable[Mapping[str, Any]] = (),
         from_logits: bool = True,
         backbone: str | None = None,
         is_fine_tuned: bool = False,
@@ -84,6 +86,7 @@ class TabularModel(FisherModel):
         self.backbone, self.is_fine_tuned = backbone, is_fine_tuned
         self.coding = coding if isinstance(coding, Coding) else Coding.from_config(coding)
         self.lessons = tuple(Lesson(**lesson) for lesson in lessons)
+        self.forgotten = tuple(Lesson(**lesson) for lesson in forgotten)
         if isinstance(coding, dict) and "is_screened" not in coding and not self.lessons:
             warnings.warn(
                 "This start file is of an earlier release. It may name rare categories or people, "
@@ -276,7 +279,7 @@ class TabularModel(FisherModel):
     def reset(self) -> None:
         """As `FisherModel.reset`. The list of `lessons` is emptied too."""
         super().reset()
-        self.lessons = ()
+        self.lessons, self.forgotten = (), tuple(dict.fromkeys(self.forgotten + self.lessons))
 
     def with_rehearsal(self, rehearsal: str | None) -> Self:
         """This model, or if it has learned nothing yet, one on its network that rehearses so."""
@@ -374,13 +377,18 @@ class TabularModel(FisherModel):
     def contents(self) -> Contents:
         """What the model has learned from, and what its saved file reveals about that data."""
         contents = super().contents()
-        reveals = [*private.guarantees(self.lessons), screening.reveals(self.coding)]
+        reveals = [
+            *private.guarantees(self.forgotten + self.lessons),
+            screening.reveals(self.coding),
+        ]
         if self.lessons:
             reveals += [
                 "Each file or group that it learned from is named, with its number of rows."
             ]
         private_lessons = sum(lesson.epsilon is not None for lesson in self.lessons)
-        has_seen_rows = contents.fragments > private_lessons
+        has_seen_rows = contents.fragments > private_lessons or any(
+            lesson.epsilon is None for lesson in self.forgotten
+        )
         return replace(contents, reveals=reveals + contents.reveals * has_seen_rows)
 
     def _renew(self) -> None:
@@ -396,6 +404,7 @@ class TabularModel(FisherModel):
         return super().settings() | {
             "coding": self.coding.get_config(),
             "lessons": [asdict(lesson) for lesson in self.lessons],
+            "forgotten": [asdict(lesson) for lesson in self.forgotten],
             "from_logits": self.from_logits,
             "backbone": self.backbone,
             "is_fine_tuned": self.is_fine_tuned,
@@ -427,6 +436,9 @@ class TabularModel(FisherModel):
         looks = [model._looks() for model in aligned[-len(models) :]]
         respelling.refuse_at_merge(own, classes, looks)
         settings = {"coding": coding, "lessons": list(map(asdict, lessons))}
+        forgotten = [lesson for each in everyone.values() for lesson in each.forgotten]
+        forgotten += [] if base is None else [each for each in base.lessons if each not in lessons]
+        settings["forgotten"] = list(map(asdict, dict.fromkeys(forgotten)))
         return aligned[-len(models) :], None if base is None else aligned[0], settings
 
     @property

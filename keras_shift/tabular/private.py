@@ -18,7 +18,7 @@ from ..rehearsal.cut import FEATURES
 from ..text import counted, listing
 from ..wording import option
 from . import defaults
-from .history import Lesson, digest_of
+from .history import Lesson, digest_of, lessons_of
 from .teaching import teach
 
 if TYPE_CHECKING:
@@ -118,7 +118,8 @@ def _refuse_if_exposed(model: "TabularModel", dataset: Dataset) -> None:
             f"whatever {option('epsilon')} is. Start it from public or made-up rows, with "
             f"{option('TabularModel.start')}."
         )
-    if model.lessons_in(dataset):
+    digests = {digest_of(dataset), *(lesson.digest for lesson, _ in lessons_of(dataset))}
+    if any(lesson.digest in digests for lesson in model.forgotten + model.lessons):
         raise ValueError(
             f"The model has already learned the rows of {dataset.name} with no noise, and "
             f"{option('epsilon')} cannot undo that. Go on from a model that has not."
@@ -152,6 +153,7 @@ def _learn_draws(
     if model.backbone is None:
         teach(model, (x, y), epochs, **teaching)
     else:
+        model.expect(np.zeros((1, *model.coding.shape), np.float32), y[:1])
         size, verbose = teaching["batch_size"] or defaults.batch_size(x), teaching["verbose"]
         fragment, epochs = ({FEATURES: x}, y), epochs or defaults.epochs(x)
         model.fit_fragments([fragment], epochs, size, restart_optimizer=True, verbose=verbose)

@@ -72,6 +72,10 @@ def test_private_and_ordinary_sites_hand_over_and_merge(start):
     assert in_turn.contents().rows == pytest.approx(800, abs=60)
     assert "no such guarantee" in " ".join(in_turn.contents().reveals)
 
+    private.reset()  # its weights stay, and so does what they have cost
+    twice = private.trained_on(patients(1), 0, epsilon=1)
+    assert "ε = 4 and δ = 2e-05 over 2 trainings" in twice.contents().reveals[0]
+
 
 def test_pictures_are_learned_through_a_frozen_backbone(tmp_path):
     shades = list(stand_ins.SHADES)
@@ -91,7 +95,7 @@ def test_no_row_decides_how_another_is_read(start, tmp_path):
     assert ks.data.load(table, coding=start.coding, rowwise=True).x[0, 0] == 99
 
     (tmp_path / "a.csv").write_text("u;v;ward;ill\n1,500;1;a;no\n2,5;1;a;no\n")
-    with pytest.raises(ks.data.DataError, match=r"needs decimal=.,., since no row may decide"):
+    with pytest.raises(ks.data.DataError, match=r"needs .decimal=.,.., since no row may decide"):
         start.trained_on(tmp_path / "a.csv", epsilon=1)
 
 
@@ -111,6 +115,7 @@ def test_what_would_break_the_guarantee_is_refused(start):
             model.trained_on(table, **{"epsilon": 1} | arguments)
 
 
+@pytest.mark.filterwarnings("default::keras_shift.data.DataWarning")
 def test_the_command_warns_first_and_adds_up_a_site(command):
     patients(0, 60).to_csv("public.csv", index=False)
     patients(1, 30).to_csv("north.csv", index=False)
