@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from . import evidence, model_options, options
-from .compare.methods import DEFAULT_METHODS, METHODS, check_methods
+from .compare.methods import DEFAULT_METHODS, METHODS, PRIVATE, check_methods
 from .compare.metrics import METRICS
 from .compare.settings import Scaling
 
@@ -70,6 +70,7 @@ def compare(parser: argparse.ArgumentParser) -> None:
     )
     options.add_network(group)
     options.add_backbone(group)
+    group.add_argument("--fine-tune", action="store_true", help="train its last stage too")
     group.add_argument(
         "--scaling",
         choices=get_args(Scaling),
@@ -82,6 +83,7 @@ def compare(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help=f"{', '.join(METRICS)} (default: accuracy, or r2 for regression)",
     )
+    options.add_privacy(parser, "also run the private methods, to show what this guarantee costs")
     options.add_hardware(parser).add_argument(
         "--processes",
         help=f"the most runs at once, for {FOR_PROCESSES} "
@@ -289,7 +291,7 @@ def _methods(text: str) -> list[str]:
     names = [name.strip().lower() for name in text.split(",")]
     if names == ["all"]:
         already_reported = {method.beside for method in METHODS.values()}
-        return [name for name in METHODS if name not in already_reported]
+        return [name for name in METHODS if name not in {*already_reported, *PRIVATE}]
     check_methods(names)
     return list(dict.fromkeys(names))
 

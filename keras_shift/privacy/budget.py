@@ -13,6 +13,7 @@ SENSITIVITY = 5 * 2**26
 """The most that one row may move a released vector of whole numbers, as a Euclidean length."""
 
 _EPSILONS, _DELTAS = (0.01, 100), (1e-15, 0.01)
+_USUAL_DELTA = 1e-5
 _SCALES = 0.05, 1e6  # in sensitivities
 _SPARE = 1 + 1e-6  # so that rounding cannot take the shares' sum beyond the whole
 
@@ -25,7 +26,8 @@ class Budget:
         left: The share that is not yet spent.
     """
 
-    def __init__(self, epsilon: float, delta: float) -> None:
+    def __init__(self, epsilon: float, delta: float | None = None) -> None:
+        delta = _USUAL_DELTA if delta is None else delta
         for name, value, (least, most) in (
             ("epsilon", epsilon, _EPSILONS),
             ("delta", delta, _DELTAS),

@@ -7,6 +7,7 @@ from .growing import gains
 from .in_turn import coded_in_turn
 from .model import TabularModel
 from .pixels import shape_for as picture_shape
+from .private import teach_privately
 from .storage import check_file, check_network, load_network
 from .teaching import teach
 
@@ -22,4 +23,5 @@ __all__ = [
     "output_count",
     "picture_shape",
     "teach",
+    "teach_privately",
 ]

@@ -193,14 +193,11 @@ class TabularModel(FisherModel):
             **reading: Arguments of `ks.data.load`.
         """
         if fine_tune and self.backbone is None:
-            raise ValueError(
-                f"{option('fine_tune', True)} is for a model that was started with a "
-                f"{option('backbone')}, and this one has none. Leave it out."
-            )
+            self.for_fine_tuning()  # which refuses
         start = self.renewed().knowing(classes)
         if epsilon is not None:
             private.check(start, fine_tune)
-            budget = Budget(epsilon, private.DELTA if delta is None else delta)
+            budget = Budget(epsilon, delta)
             dataset, model = (
                 start.labelled(data, rowwise=True, **reading),
                 start.copy()._tuned(False),
@@ -280,6 +277,15 @@ class TabularModel(FisherModel):
         """As `FisherModel.reset`. The list of `lessons` is emptied too."""
         super().reset()
         self.lessons, self.forgotten = (), tuple(dict.fromkeys(self.forgotten + self.lessons))
+
+    def for_fine_tuning(self) -> Self:
+        """A copy in which the backbone's last stage trains, and at the rate that suits it."""
+        if self.backbone is None:
+            raise ValueError(
+                f"{option('fine_tune', True)} is for a model that was started with a "
+                f"{option('backbone')}, and this one has none. Leave it out."
+            )
+        return self.copy()._tuned(True)
 
     def with_rehearsal(self, rehearsal: str | None) -> Self:
         """This model, or if it has learned nothing yet, one on its network that rehearses so."""

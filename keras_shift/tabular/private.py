@@ -11,7 +11,7 @@ import numpy as np
 
 from ..compat.workers import from_chief
 from ..data import Dataset, DataWarning
-from ..models.memory import Memory
+from ..models.fisher_model import FisherModel
 from ..privacy import gaussians
 from ..privacy.budget import Budget
 from ..rehearsal.cut import FEATURES
@@ -24,7 +24,6 @@ from .teaching import teach
 if TYPE_CHECKING:
     from .model import TabularModel
 
-DELTA = 1e-5
 _DRAWS, _DRAWS_OF_A_CLASS = 2_000, 40
 _MOST_INPUTS = 4_096
 
@@ -73,12 +72,26 @@ def learn(
     x = model.coding.scale(x) if model.backbone is None else model.features(x, batch_size=1)
     _warn_of_small_classes(np.bincount(y, minlength=len(names)), names, budget, x.shape[1])
 
-    found = gaussians.released(x, y, len(names), budget, is_scaled=model.backbone is None)
-    # Every worker draws noise of its own, and only the chief's is used.
-    found = gaussians.Gaussians(*from_chief(model.distribute_strategy, list(found)))
-    _learn_draws(model, found, epochs, teaching)
-    rows, digest = round(found.rows.sum()), uuid.uuid4().hex[:12]
-    return Lesson(dataset.name, rows, digest, budget.epsilon, budget.delta)
+    rows = _teach(model, (x, y), len(names), budget, model.backbone is None, epochs, teaching)
+    return Lesson(dataset.name, rows, uuid.uuid4().hex[:12], budget.epsilon, budget.delta)
+
+
+def teach_privately(
+    model: FisherModel,
+    rows: tuple[np.ndarray, np.ndarray],
+    epsilon: float,
+    delta: float | None = None,
+    epochs: int | None = None,
+    *,
+    is_scaled: bool = True,
+    **teaching: Any,
+) -> None:
+    """As `teach`, but as `trained_on` learns with `epsilon`: from a table's noised sums alone.
+
+    `is_scaled` says that each input is known to have a mean near 0 and a deviation near 1.
+    """
+    classes = model.network.compute_output_shape((None, rows[0].shape[1]))[-1]
+    _teach(model, rows, classes, Budget(epsilon, delta), is_scaled, epochs, teaching)
 
 
 def guarantees(lessons: Sequence[Lesson]) -> list[str]:
@@ -142,24 +155,39 @@ def _warn_of_small_classes(
         )
 
 
-def _learn_draws(
-    model: "TabularModel", found: gaussians.Gaussians, epochs: int | None, teaching: dict[str, Any]
-) -> None:
-    """There are more draws than the site has rows, so earlier sites count for more meanwhile."""
+def _teach(
+    model: FisherModel,
+    rows: tuple[np.ndarray, np.ndarray],
+    classes: int,
+    budget: Budget,
+    is_scaled: bool,
+    epochs: int | None,
+    teaching: dict[str, Any],
+) -> int:
+    """Gives the noised number of rows. With a backbone, `rows` hold its features."""
+    found = gaussians.released(*rows, classes, budget, is_scaled=is_scaled)
+    # Every worker draws noise of its own, and only the chief's is used.
+    found = gaussians.Gaussians(*from_chief(model.distribute_strategy, list(found)))
     count = max(_DRAWS, _DRAWS_OF_A_CLASS * np.count_nonzero(found.rows))
     x, y = found.draw(count, np.random.default_rng(model.seed or 0))
+    # There are more draws than the site has rows, so earlier sites count for more meanwhile.
     factor = len(x) / found.rows.sum()
-    model.remember(_scaled(model.memory(), factor))
-    if model.backbone is None:
+    _reweigh(model, factor)
+    if model.network.name != defaults.ON_BACKBONE:
         teach(model, (x, y), epochs, **teaching)
     else:
-        model.expect(np.zeros((1, *model.coding.shape), np.float32), y[:1])
+        model.expect(np.zeros((1, *model.network.input_shape[1:]), np.float32), y[:1])
         size, verbose = teaching["batch_size"] or defaults.batch_size(x), teaching["verbose"]
         fragment, epochs = ({FEATURES: x}, y), epochs or defaults.epochs(x)
         model.fit_fragments([fragment], epochs, size, restart_optimizer=True, verbose=verbose)
-    model.remember(_scaled(model.memory(), 1 / factor))
+    _reweigh(model, 1 / factor)
+    return round(found.rows.sum())
 
 
-def _scaled(memory: Memory, factor: float) -> Memory:
-    posterior = replace(memory.posterior * factor, fragments=memory.posterior.fragments)
-    return replace(memory, posterior=posterior, store=memory.store and memory.store.scaled(factor))
+def _reweigh(model: FisherModel, factor: float) -> None:
+    """Makes every row that the model remembers count so many times."""
+    if model.held.rest.marks:
+        memory = model.memory()
+        posterior = replace(memory.posterior * factor, fragments=memory.posterior.fragments)
+        store = memory.store and memory.store.scaled(factor)
+        model.remember(replace(memory, posterior=posterior, store=store))

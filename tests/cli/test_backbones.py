@@ -135,3 +135,19 @@ def test_a_score_that_guessing_matches_is_pointed_out(done):
 def test_flags_that_do_not_go_together(command, words, message):
     outcome = command(*words.split())
     assert outcome.status == 2 and message in outcome.err
+
+
+@pytest.mark.parametrize("kind", ["pictures", pytest.param("text", marks=pytest.mark.slow)])
+def test_compare_fine_tunes(done, kind):
+    getattr(stand_ins, f"for_{kind}")().save("tiny.keras")
+    if kind == "text":
+        tables = [tickets(["billing", other]).assign(site=other) for other in ("login", "post")]
+        pd.concat(tables).to_csv("data.csv", index=False)
+        data = "data.csv", "--target", "intent", "--text", "body", "--by", "site"
+    else:
+        write_pictures(Path("data/north"), ["dark", "pale"], each=30)
+        data = (write_pictures(Path("data/south"), ["dark", "mid"], 1, each=30).parent,)
+    flags = "--backbone tiny.keras --fine-tune --methods moments --seeds 1 --json"
+    (found,) = json.loads(done("compare", *data, *flags.split()).out)
+    assert found["methods"]["moments"]["score"] > 0.9
+    assert (found["settings"]["epochs"], found["settings"]["learning_rate"]) == (3, 1e-4)

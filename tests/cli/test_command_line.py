@@ -48,7 +48,8 @@ def test_the_flags_and_the_manual_keep_up_with_the_library(capsys):
         with pytest.raises(SystemExit):
             cli.main([name, "--help"])
     flags = {word.strip("[],") for word in capsys.readouterr().out.split() if "--" in word[:3]}
-    options = set(inspect.signature(ks.data.load).parameters) - {"source", "coding"}
+    options = set(inspect.signature(ks.data.load).parameters)
+    options -= {"source", "coding", "grow", "rowwise"}  # the commands take these from the model
     assert {f"--{name.replace('_', '-')}" for name in options} <= flags
     assert set(SPLITS) == set(ks.data.SPLITS)
     manual = "".join((ROOT / "docs" / page).read_text() for page in ("command-line.md", "data.md"))

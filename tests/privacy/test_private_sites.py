@@ -1,7 +1,9 @@
 """`epsilon`: the whole file follows from the noised sums, and sites go on as any others."""
 
 import json
+import warnings
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -115,8 +117,8 @@ def test_what_would_break_the_guarantee_is_refused(start):
             model.trained_on(table, **{"epsilon": 1} | arguments)
 
 
-@pytest.mark.filterwarnings("default::keras_shift.data.DataWarning")
 def test_the_command_warns_first_and_adds_up_a_site(command):
+    warnings.simplefilter("default", ks.data.DataWarning)
     patients(0, 60).to_csv("public.csv", index=False)
     patients(1, 30).to_csv("north.csv", index=False)
     refused = command("train", "north.csv", "--epsilon", 1, "--out", "m.keras")
@@ -132,3 +134,14 @@ def test_the_command_warns_first_and_adds_up_a_site(command):
     assert "north, ε = 2.5 and δ = 2e-05 over 2 trainings" in said
     lessons = json.loads(command("describe", "m.keras", "--json").out)["learned_from"]
     assert [lesson["epsilon"] for lesson in lessons] == [0.5, 2]
+
+
+def test_compare_shows_the_cost(command):
+    tables = [patients(seed, 150).assign(site=f"s{seed}") for seed in (1, 2)]
+    pd.concat(tables).to_csv("all.csv", index=False)
+    words = "compare all.csv --target ill --by site --epsilon 30 --out out --json --seeds 1"
+    done = command(*words.split(), "--methods", "moments", "--epochs", 3, "--learning-rate", 0.02)
+    assert done.status == 0, done.err
+    assert json.loads(done.out)[0]["methods"]["private"]["score"] > 0.9
+    assert "A guarantee of ε = 30 takes the" in Path("out/report.md").read_text("utf-8")
+    assert "need --epsilon" in command("compare", "all.csv", "--methods", "private").err

@@ -7,12 +7,12 @@ from typing import Any
 
 from .. import options, terminal
 from ..compare import backbone, references, runs, shift
-from ..compare.methods import DEFAULT_METHODS, METHODS
+from ..compare.methods import DEFAULT_METHODS, METHODS, PRIVATE
 from ..compare.outcomes import Comparison
 from ..compare.settings import MOST_FRAGMENTS, Settings
 from ..compare.summary import summary
 from ..datasets import Source, suggest_backbone
-from ..errors import users_input
+from ..errors import InputError, users_input
 from ..execution import Job
 from ..flags import DEMO, FOR_PROCESSES, MOST_PROCESSES, SEEDS
 from ..folder import Folder
@@ -22,6 +22,7 @@ from ..session import run_and_report, show_report
 from ..spelling import as_flags
 
 _FEWER_SEEDS, _MANY_FRAGMENTS = 3, 30
+_FINE_TUNED = ("pooled", "sequential", "moments")
 _SMALL_TABLE_BYTES = 2**25
 _FORMAT = ("delimiter", "decimal", "encoding", "header", "sheet")  # a coding holds the other flags
 
@@ -37,8 +38,10 @@ def run(arguments: argparse.Namespace) -> int:
     can_share = hardware.is_one_cpu
     for name, source in zip(names, sources, strict=True):
         chosen = {key: getattr(arguments, key) for key in keys}
+        chosen |= _guarantee(source, arguments)
         if arguments.backbone:
-            source, fixed = backbone.features_of(source, arguments)
+            prepare = backbone.whole if arguments.fine_tune else backbone.features_of
+            source, fixed = prepare(source, arguments)
             chosen |= fixed
         elif not arguments.network:
             suggest_backbone(source.dataset)
@@ -49,6 +52,8 @@ def run(arguments: argparse.Namespace) -> int:
                 source, arguments, precision=arguments.mixed_precision, as_train=True, **chosen
             )
         methods, seeds = _methods_and_seeds(arguments, settings.fragments)
+        if arguments.epsilon and not set(PRIVATE) & set(methods):
+            methods = [*methods, *PRIVATE[: 1 + ("merge" in methods)]]
         trained = runs.jobs("fragments", source, [settings], runs.as_defined(methods), seeds)
         jobs += map(runs.grouped_by_method, trained)
         jobs += references.jobs(source, settings, seeds, _origin(name, arguments, settings))
@@ -64,6 +69,16 @@ def run(arguments: argparse.Namespace) -> int:
     return status
 
 
+def _guarantee(source: Source, arguments: argparse.Namespace) -> dict[str, Any]:
+    dataset = source.dataset
+    if not arguments.epsilon and (arguments.delta or set(PRIVATE) & set(arguments.methods or ())):
+        raise InputError("--delta and the private methods need --epsilon. Give that too.")
+    is_flat = dataset.x.ndim == 2 or arguments.backbone
+    if arguments.epsilon and (arguments.fine_tune or not (dataset.class_names and is_flat)):
+        raise InputError("--epsilon is for classes, on a table or on a frozen --backbone.")
+    return {"epsilon": arguments.epsilon, "delta": arguments.delta}
+
+
 def _is_small(source: Source, settings: Settings) -> bool:
     """Whether a run keeps only one core busy, and each process can afford a copy of the rows."""
     return settings.is_dense_on(source) and source.dataset.x.nbytes <= _SMALL_TABLE_BYTES
@@ -71,6 +86,8 @@ def _is_small(source: Source, settings: Settings) -> bool:
 
 def _methods_and_seeds(arguments: argparse.Namespace, fragments: int) -> tuple[Sequence[str], int]:
     """Each fragment takes some time however small it is, and `merge` holds a model for each."""
+    if arguments.fine_tune:
+        return arguments.methods or _FINE_TUNED, arguments.seeds or _FEWER_SEEDS
     if not _MANY_FRAGMENTS < fragments <= MOST_FRAGMENTS:
         return arguments.methods or DEFAULT_METHODS, arguments.seeds or SEEDS
     if not (arguments.methods and arguments.seeds):
@@ -97,6 +114,7 @@ def _origin(name: str, arguments: argparse.Namespace, settings: Settings) -> dic
         "network": as_flags(network),
         "training": as_flags(
             {
+                "fine_tune": arguments.fine_tune or None,
                 "epochs": settings.epochs,
                 "batch_size": arguments.batch_size,
                 "learning_rate": arguments.learning_rate,

@@ -20,7 +20,7 @@ from ..hardware import Hardware, precision
 from . import networks
 from .network_names import hidden_widths, is_users
 from .settings import RATE, Recipe
-from .task import Task
+from .task import Rows, Task
 
 _PREDICTION_BATCH = 512
 _STEPS_THAT_REPAY_XLA = 1000  # in each of a comparison's runs
@@ -82,6 +82,23 @@ class Learner:
                 return ks.tabular.teach(model, fragment, epochs, batch_size, **arguments)
             assert epochs is not None
             return model.fit_fragments([fragment], epochs, batch_size, **arguments)[0]
+
+    def fit_privately(self, model: ks.FisherModel, fragment: Rows) -> None:
+        """As `train --epsilon` would."""
+        recipe = self.recipe
+        if recipe.epsilon is None:
+            raise ValueError("A private method needs --epsilon.")
+        ks.tabular.teach_privately(
+            model,
+            fragment,
+            recipe.epsilon,
+            recipe.delta,
+            recipe.epochs,
+            is_scaled=recipe.scaling != "none",
+            batch_size=recipe.batch_size,
+            is_rate_given=recipe.learning_rate is not None,
+            verbose=0,
+        )
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         batches = np.split(x, range(_PREDICTION_BATCH, len(x), _PREDICTION_BATCH))

@@ -76,14 +76,24 @@ def as_in_the_paper(learner: "Learner", data: Training, **options: Any) -> Stage
     return penalised(learner, data, measure_on="rows", **options)
 
 
-def merged(learner: "Learner", data: Training, rounds: int, **options: Any) -> Stages:
+def private(learner: "Learner", data: Training) -> Stages:
+    model = learner.model("FisherModel", rehearsal="moments")
+    model.strength = 1.0
+    for fragment in data.fragments:
+        learner.fit_privately(model, fragment)
+        yield {}
+
+
+def merged(
+    learner: "Learner", data: Training, rounds: int, is_private: bool = False, **options: Any
+) -> Stages:
     model = learner.model("FisherModel", **options)
     model.strength = 1.0
     for _ in range(rounds):
         start, sites = learner.network.get_weights(), []
         for fragment in data.fragments:
             learner.restart(model, start)
-            learner.fit(model, fragment)
+            (learner.fit_privately if is_private else learner.fit)(model, fragment)
             sites.append(model.copy())
         learner.network.set_weights(ks.merge(sites, verbose=0).network.get_weights())
         yield {}
@@ -191,6 +201,7 @@ def _effective_share(weights: np.ndarray) -> float:
 _NO_PRICE = "Only weights travel between the fragments."
 _FISHER = "The model's file holds no rows, but its Fisher tells roughly how the inputs vary."
 _MOMENTS = "The model's file holds no rows, but it does reveal each class's mean and spread."
+_NOISE = "The model's file holds only what follows from noised sums."
 _SAMPLE = "It needs a sample of every fragment, later ones included."
 
 
@@ -330,6 +341,15 @@ METHODS = {
         price=f"The sites can train at the same time. {_FISHER}",
         flags=("--rehearsal", "none"),
     ),
+    "private": Method(private, "moments, with the guarantee of --epsilon", "#17becf", price=_NOISE),
+    "private-merge": Method(
+        merged,
+        "merge, with the guarantee of --epsilon",
+        "#0b6b75",
+        {"rounds": 1, "is_private": True, "rehearsal": "moments"},
+        in_turn=False,
+        price=_NOISE,
+    ),
     "iw": Method(
         weighted,
         "rows weighted towards the validation data by a classifier",
@@ -365,6 +385,7 @@ METHODS = {
 }
 
 DEFAULT_METHODS = (CEILING, CONTROL, "fisher-1", "moments", "merge")
+PRIVATE = ("private", "private-merge")
 # First those that need no sample of other fragments. Any other follows in the order above.
 PREFERRED = ("moments", "fisher-1", "merge", "fisher", "replay")
 

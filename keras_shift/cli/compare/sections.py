@@ -12,7 +12,7 @@ from ..text import counted
 from . import figures
 from .advice import Advice
 from .gains import Gain
-from .methods import CEILING, CONTROL, METHODS
+from .methods import CEILING, CONTROL, METHODS, PRIVATE
 from .network_names import hidden_widths
 from .outcomes import Comparison, differences, in_order, with_next
 from .references import REFERENCES
@@ -74,6 +74,7 @@ def _blocks(advice: Advice) -> Iterator[Block]:
     comparison, label = advice.comparison, advice.comparison.metric.label
     yield Paragraph(_setup(comparison))
     yield _scores(comparison)
+    yield from _cost_of_privacy(comparison)
     yield Paragraph(_reading(advice), essential=False)
     yield Figure(
         "scores",
@@ -89,6 +90,21 @@ def _blocks(advice: Advice) -> Iterator[Block]:
             functools.partial(figures.heat_maps, comparison),
         )
     yield _fragments(comparison)
+
+
+def _cost_of_privacy(comparison: Comparison) -> Iterator[Paragraph]:
+    show, ways = comparison.metric.show, ("in turn", "merged")
+    costs = [
+        f"from {show(comparison.score(plain).mean)} to {show(comparison.score(noised).mean)} {way}"
+        for plain, noised, way in zip(("moments", "merge"), PRIVATE, ways, strict=True)
+        if {plain, noised} <= set(comparison.methods)
+    ]
+    if costs:
+        yield Paragraph(
+            f"A guarantee of ε = {comparison.run.settings['epsilon']:g} takes the "
+            f"{comparison.metric.label} {', and '.join(costs)}. That is with this data's own "
+            "scaling. A start file of public rows may suit it less well."
+        )
 
 
 def _setup(comparison: Comparison) -> str:

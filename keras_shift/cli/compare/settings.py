@@ -31,6 +31,9 @@ class Recipe(NamedTuple):
     precision: str
     network_checksum: str | None = None
     as_train: bool = False
+    scaling: Scaling = "first"
+    epsilon: float | None = None
+    delta: float | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ class Settings:
         scaling: Whose training rows set the scales: the first fragment's, or all.
         as_train: Whether the coding, the network and the training are those of `train`. If not,
             they are the papers': plain dense layers, and one optimizer through all fragments.
+        epsilon, delta: The guarantee of the private methods.
     """
 
     split: str
@@ -75,6 +79,8 @@ class Settings:
     metric: str | None = None
     scaling: Scaling = "first"
     as_train: bool = False
+    epsilon: float | None = None
+    delta: float | None = None
 
     @classmethod
     def suiting(cls, source: Source, needs_epochs: bool = False, **chosen: Any) -> "Settings":

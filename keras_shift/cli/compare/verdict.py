@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from ..statistics import LEVEL
 from .gains import Gain
-from .methods import CEILING, CONTROL, PREFERRED
+from .methods import CEILING, CONTROL, PREFERRED, PRIVATE
 from .outcomes import Comparison
 
 _STRONG, _OVERWHELMING = 0.01, 0.001
@@ -38,7 +38,7 @@ class Verdict:
 
 def judge(comparison: Comparison, on: str = "score") -> Verdict:
     """Judge by the score on all fragments, or with `on="next"`, by that on the next one."""
-    contenders = [each for each in comparison.methods if each not in (CEILING, CONTROL)]
+    contenders = [each for each in comparison.methods if each not in (CEILING, CONTROL, *PRIVATE)]
     contenders.sort(key=lambda each: (*PREFERRED, each).index(each))
     gains = {each: gain for each in contenders if (gain := comparison.gain(each, CONTROL, on))}
     if not gains:
