@@ -29,7 +29,7 @@ try:
     )
     from flwr.clientapp import ClientApp
     from flwr.serverapp import Grid
-    from flwr.serverapp.strategy import Strategy
+    from flwr.serverapp.strategy import Result, Strategy
     from flwr.serverapp.strategy.strategy_utils import sample_nodes
 except ImportError as error:
     raise ImportError('This needs Flower: pip install "keras-shift[flower]"') from error
@@ -74,6 +74,22 @@ class Sites(Strategy):
         self.min_sites, self.in_turn = min_sites, in_turn
         self.left_out: dict[int, str] = {}
 
+    def start(
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord,
+        num_rounds: int = 1,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Result:
+        if num_rounds > 1 and not self.in_turn and unpacked(initial_arrays).lessons:
+            raise ValueError(
+                "In a later round the sites drop all that the model has learned, so several rounds "
+                "need a start that has learned nothing. Give this one a single round."
+            )
+        self._had_a_turn, self.left_out = set[int](), {}
+        return super().start(grid, initial_arrays, num_rounds, *args, **kwargs)
+
     def summary(self) -> None:
         _LOG.info(
             "\t└──> At least %d sites, %s", self.min_sites, "in turn" if self.in_turn else "merged"
@@ -83,8 +99,6 @@ class Sites(Strategy):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         self._sent, self._is_first = unpacked(arrays), server_round == 1
-        if self._is_first:
-            self._start, self._had_a_turn, self.left_out = self._sent, set[int](), {}
         nodes = sorted(sample_nodes(grid, self.min_sites * self._is_first, 0)[1])
         if self.in_turn:
             nodes = [node for node in nodes if node not in self._had_a_turn][:1]
@@ -136,10 +150,7 @@ class Sites(Strategy):
         if self.in_turn:
             return models[0]
         models = sorted(models, key=lambda model: model.lessons[-1].name)
-        earlier = [self._start] if self._start.lessons else []
-        if self._is_first:
-            return merge(models, self._start if earlier else None, verbose=0)
-        return merge(earlier + models, verbose=0)  # the sites have dropped what they inherited
+        return merge(models, self._sent if self._is_first else None, verbose=0)
 
 
 def client_app(**training: Any) -> ClientApp:

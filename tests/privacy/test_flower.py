@@ -61,9 +61,11 @@ def test_in_turn_each_site_has_one_turn(start, files):
 
 def test_later_rounds_count_each_row_once_and_spend_no_more(start, files):
     configs = [{"data": files[1]}, {"data": files[2], "epsilon": 2}]
-    model = run(flower.Sites(), start.trained_on(files[0], 3), configs, rounds=2)
-    assert [lesson.name for lesson in model.lessons] == ["east", "north", "south"]
-    assert model.contents().rows == pytest.approx(360, abs=50)
+    with pytest.raises(ValueError, match="a start that has learned nothing"):
+        run(flower.Sites(), start.trained_on(files[0], 0), configs, rounds=2)
+    model = run(flower.Sites(), start, configs, rounds=2)
+    assert [lesson.name for lesson in model.lessons] == ["north", "south"]
+    assert model.contents().rows == pytest.approx(240, abs=50)
     assert "south, ε = 2 and δ = 1e-05." in model.contents().reveals[0]
 
 
