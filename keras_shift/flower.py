@@ -158,7 +158,7 @@ def client_app(**training: Any) -> ClientApp:
 
     The node's config names the site's `data`, and may give other arguments of
     `TabularModel.trained_on`, such as `epsilon` or `target`. They come before those in `training`.
-    The server chooses none of them. With `epsilon`, a site trains only once in a run.
+    The server chooses none of them. With `epsilon`, a site tries only once in a run.
     """
     app = ClientApp()
 
@@ -177,9 +177,13 @@ def client_app(**training: Any) -> ClientApp:
 def _trained(message: Message, context: Context, training: dict[str, Any]) -> ArrayRecord:
     if "private" in context.state:  # more training would spend more of the site's budget
         return context.state["private"]
+    if "tried" in context.state:  # whether it fails, with one model after another, has no noise
+        raise ValueError("It has failed before in this run. With `epsilon`, it tries only once.")
+    if is_private := training.get("epsilon") is not None:
+        context.state["tried"] = ConfigRecord()
     if "data" not in training:
         raise ValueError("Name its file or folder: --node-config 'data=\"patients.csv\"'")
-    model, is_private = unpacked(message.content["arrays"]), training.get("epsilon") is not None
+    model = unpacked(message.content["arrays"])
     if model.rehearsal == "rows" or model.measure_on == "rows":
         raise ValueError("The model that it was sent would carry its rows away.")
     if message.content["config"]["again"]:

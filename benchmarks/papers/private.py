@@ -107,7 +107,7 @@ def _perform(run: Run, read: Any, hardware: Hardware) -> Result:
         public, test, rest = map(data.take, np.split(order, edges))
         start = (_on_features if "pacs" in run.dataset else _on_table)(public, run.seed)
         sites = [
-            replace(rest.take(rest.groups == group), name=name, groups=None)
+            replace(rest.take(rest.groups == group), name=name, groups=None, is_read_jointly=False)
             for group, name in enumerate(data.group_names)
         ]
         if run.method == "merge":

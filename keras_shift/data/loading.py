@@ -128,7 +128,7 @@ def load(
     notes = tuple(map(printable, dataset.notes + notes_on_name(source)))
     for note in notes[len(warned) :]:
         warnings.warn(f"{printable(name_of(source))}: {note}", DataWarning, stacklevel=2)
-    return replace(dataset, notes=notes)
+    return replace(dataset, notes=notes, is_read_jointly=coding is None or grow or not rowwise)
 
 
 def _read(source: Source, coding: Coding | None, options: Options) -> Dataset:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..compat.internals import all_layers
 from ..compat.workers import from_chief
 from ..data import Dataset, DataWarning
 from ..models.fisher_model import FisherModel
@@ -46,6 +47,11 @@ def check(model: "TabularModel", fine_tune: bool) -> None:
         raise ValueError(f"{private} takes pictures only through a frozen {option('backbone')}.")
     if model.backbone is not None and model.rehearsal is None:
         raise ValueError(f"With a backbone, {private} needs the default rehearsal.")
+    if any(getattr(layer, "stateful", False) for layer in all_layers(model.network)):
+        raise ValueError(
+            f"A stateful layer carries one row into the next, so it cannot go with {private}. "
+            "Start a model that has none."
+        )
     if model.backbone is None and coding.shape[0] > _MOST_INPUTS:
         raise ValueError(
             f"{private} takes at most {_MOST_INPUTS:,} inputs, and this model has "
@@ -96,14 +102,16 @@ def teach_privately(
 
 def guarantees(lessons: Sequence[Lesson]) -> list[str]:
     """What holds for each site, in sentences. Lessons of one name add up."""
+    # A merge can bring back a lesson that `reset` dropped, and it was still spent only once.
+    private = [lesson for lesson in dict.fromkeys(lessons) if lesson.epsilon is not None]
+    ordinary = {lesson.name: lesson for lesson in lessons if lesson.epsilon is None}
     by_name = collections.defaultdict(list)
-    for lesson in lessons:
+    for lesson in private:
         by_name[lesson.name].append(lesson)
-    private = [lesson for lesson in lessons if lesson.epsilon is not None]
     sites = [
         f"{name}, {_total(own)}" + f" over {len(own)} trainings" * (len(own) > 1)
         for name, own in by_name.items()
-        if all(lesson.epsilon is not None for lesson in own)
+        if not any(lesson.is_from(name) for lesson in ordinary.values())
     ]
     sentences = []
     if sites:
@@ -113,7 +121,6 @@ def guarantees(lessons: Sequence[Lesson]) -> list[str]:
         )
     if len(sites) > 1:
         sentences.append(f"A row that was in every one of those has {_total(private)}.")
-    ordinary = dict.fromkeys(lesson.name for lesson in lessons if lesson.epsilon is None)
     if private and ordinary:
         sentences.append(f"There is no such guarantee for the rows of {listing(ordinary)}.")
     return sentences
@@ -125,6 +132,12 @@ def _total(lessons: Sequence[Lesson]) -> str:
 
 
 def _refuse_if_exposed(model: "TabularModel", dataset: Dataset) -> None:
+    if dataset.is_read_jointly:
+        raise ValueError(
+            f"Some rows of {dataset.name} may have decided how others were read, which "
+            f"{option('epsilon')} forbids. Give the model its path or DataFrame, or load it with "
+            "`coding=model.coding, rowwise=True`."
+        )
     if digest_of(dataset) == model.started_from:
         raise ValueError(
             f"The model was started from the rows of {dataset.name}, so its coding tells of them "

@@ -95,3 +95,11 @@ def test_a_site_that_fails_is_late_or_sends_something_else_is_named(start, files
 def test_a_site_refuses_a_model_that_would_keep_its_rows(start, files):
     with pytest.raises(RuntimeError, match="No site sent a model"):
         run(flower.Sites(1), start.copy().with_rehearsal("rows"), [{"data": files[0]}])
+
+
+def test_a_private_site_that_has_failed_is_not_tried_again(start, files):
+    """Whether it fails depends on its rows, and on the coding that the server chooses."""
+    grid = LocalGrid(flower.client_app(epochs=0), [{"data": files[0], "epsilon": 1}])
+    for model in (ks.TabularModel.start(files[0], target="ill"), start):
+        with pytest.raises(RuntimeError, match="No site sent a model"):
+            flower.Sites(1).start(grid, flower.packed(model))

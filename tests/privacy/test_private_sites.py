@@ -1,10 +1,13 @@
 """`epsilon`: the whole file follows from the noised sums, and sites go on as any others."""
 
 import json
+import re
 import warnings
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +15,8 @@ import pytest
 import keras_shift as ks
 import stand_ins
 from keras_shift.privacy import budget
+from keras_shift.tabular.history import Lesson
+from keras_shift.tabular.private import guarantees
 from reference import state
 
 QUICK = {"epochs": 2, "learning_rate": 0.02}
@@ -60,6 +65,27 @@ def test_the_file_depends_on_the_rows_only_through_the_noised_sums(start, monkey
     assert files[0][1:] == files[1][1:]
 
 
+def test_the_commands_trial_run_leaves_no_trace(start, command, monkeypatch):
+    """It is made only from 20 rows on, and Keras numbers the models that a process builds."""
+    start.save("start.keras")
+    answers, noised, files = [], budget._noised, []
+    for rows, hook in (
+        (19, lambda *given: answers.append(noised(*given)) or answers[-1]),
+        (20, lambda *given: answers.pop(0) if answers else noised(*given)),
+    ):
+        monkeypatch.setattr(budget, "_noised", hook)
+        patients(1, 20)[:rows].to_csv("a.csv", index=False)
+        keras.backend.clear_session()
+        words = f"train a.csv --from start.keras --out {rows}.keras --epsilon 1 --epochs 1"
+        done = command(*words.split())
+        assert done.status == 0 and ("trial run" in done.out) == (rows == 20)
+        file = zipfile.ZipFile(f"{rows}.keras")
+        config = re.sub(rb'"(digest|shared_object_id)": "?\w+', b"", file.read("config.json"))
+        files.append((config.split(b","), file.read("model.weights.h5")))
+    assert files[0][0] == files[1][0]
+    assert files[0][1] == files[1][1]
+
+
 def test_private_and_ordinary_sites_hand_over_and_merge(start):
     test = patients(9, 600, ("no", "yes", "maybe"))
     private = start.trained_on(patients(1), epsilon=3, **QUICK)
@@ -101,6 +127,44 @@ def test_no_row_decides_how_another_is_read(start, tmp_path):
         start.trained_on(tmp_path / "a.csv", epsilon=1)
 
 
+@pytest.mark.parametrize(
+    ("column", "cells"),
+    [
+        ("ill", ["no", "yes", "yes", "y", "x"]),  # beside x, y might be no synonym of yes
+        ("ill", ["no", "yes", "y", "n", "n", "no"]),  # the commonest spelling changes
+        ("v", ["0.000", "1.5", "0.000", "9999"]),
+    ],
+)
+def test_the_last_row_changes_no_other(start, column, cells):
+    coding = replace(start.coding, class_names=("no", "yes", "3"), missing=("v=0",))
+    table = patients(1, len(cells)).assign(**{column: cells})
+    few, more = (ks.data.load(t, coding=coding, rowwise=True) for t in (table[:-1], table))
+    np.testing.assert_array_equal(few.x, more.x[:-1])
+    np.testing.assert_array_equal(*(np.minimum(y, 3) for y in (few.y, more.y[:-1])))
+
+
+def test_rows_that_a_later_one_would_bring_back_are_not_skipped(start, tmp_path):
+    (tmp_path / "a.csv").write_text("ward,u,v,ill\na,1,2,no\nb,2,4,no\ntotal,3,6,yes\n")
+    with pytest.raises(ks.data.DataError, match="line 4 seems to be a total"):
+        start.trained_on(tmp_path / "a.csv", epsilon=1)
+
+
+def test_what_is_said_of_each_site():
+    private, grouped = Lesson("north", 50, "a", 2.0, 1e-5), Lesson("May in north", 40, "b")
+    assert "north, ε = 2 and δ = 1e-05." in guarantees([private, private])[0]
+    assert guarantees([grouped, private]) == [
+        "There is no such guarantee for the rows of 'May in north'."
+    ]
+
+
+def test_a_backbone_that_remembers_earlier_rows_is_refused(tmp_path):
+    folder = stand_ins.write_pictures(tmp_path, list(stand_ins.SHADES), 0, each=5)
+    model = ks.TabularModel.start(folder, backbone=stand_ins.for_pictures())
+    model.network.layers[1].stateful = True  # as a recurrent layer can be
+    with pytest.raises(ValueError, match="stateful"):
+        model.trained_on(folder, epsilon=1)
+
+
 def test_what_would_break_the_guarantee_is_refused(start):
     table = patients(1)
     own = ks.TabularModel.start(table, target="ill")
@@ -115,6 +179,9 @@ def test_what_would_break_the_guarantee_is_refused(start):
     ):
         with pytest.raises(ValueError, match=message):
             model.trained_on(table, **{"epsilon": 1} | arguments)
+    for reading in ({"target": "ill", "rowwise": True}, {"coding": start.coding}):
+        with pytest.raises(ValueError, match="decided how others were read"):
+            start.trained_on(ks.data.load(table, **reading), epsilon=1)
 
 
 def test_the_command_warns_first_and_adds_up_a_site(command):

@@ -51,6 +51,8 @@ def _train(arguments: argparse.Namespace, hardware: Hardware, out: destination.M
         rows = rows._replace(is_trial=True)
     parents = {arguments.start: start} if arguments.start else {}
     out.check(parents, [dataset if rows.is_trial else rows.training])
+    # Before any trial: Keras numbers the models that it builds, and the file has that number.
+    private = _trained(start, dataset, arguments) if arguments.epsilon and rows.is_trial else None
     model = _trained(start, rows.training, arguments, is_trial=rows.is_trial)
     blocks: list[Block] = []
     if rows.test is not None:
@@ -69,7 +71,7 @@ def _train(arguments: argparse.Namespace, hardware: Hardware, out: destination.M
     elif arguments.holdout:
         blocks.append(Paragraph(f"{dataset.name} has too few rows to hold any out for a score."))
     if rows.is_trial:
-        model = _trained(start, dataset, arguments)
+        model = _trained(start, dataset, arguments) if private is None else private
     out.save(model)
 
     if gained := ks.tabular.gains(start.coding, model.coding):

@@ -36,6 +36,7 @@ class Dataset:
         keep_case: Whether labels that differ only in letter case were kept apart.
         depths: Those of a folder's pictures; see `Coding`.
         given_coding: The coding that it was read by, if any, with its new classes added.
+        is_read_jointly: Whether a row's values may have decided how another's were read.
 
     Example:
         >>> dataset = Dataset("xor", np.eye(2), np.array([0, 1]), class_names=("no", "yes"))
@@ -62,6 +63,7 @@ class Dataset:
     keep_case: bool = False
     depths: tuple[tuple[float, float], ...] = ()
     given_coding: Coding | None = None
+    is_read_jointly: bool = False
 
     @cached_property
     def coding(self) -> Coding:

@@ -186,7 +186,7 @@ class Recoder:
             is_required = self._options.rowwise or column.name not in self.coding.unknown
             values = numerals.read(cells, required=is_required)
             if values is not None:
-                has_code = is_code(values).any()
+                has_code = is_code(values).any() or (self._options.rowwise and self.coding.missing)
                 known = no_value_numbers(self.coding, column.name) if has_code else ()
                 values = without_codes(table, cells, values, self._options, known)
                 return Feature(column.name, values.astype(np.float32))

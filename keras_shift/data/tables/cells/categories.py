@@ -70,9 +70,11 @@ def read_categories(table: Table, cells: Cells, options: Options) -> Categories:
     if isinstance(cells.declared, tuple):
         return _match_declared(table, cells, found, cells.declared)
 
-    key = canonical if options.keep_case else lambda name: fold(canonical(name))
+    # Which spellings are joined, and under which name, depends on all of the rows.
+    is_joined = not (options.keep_case or options.rowwise)
+    key = (lambda name: fold(canonical(name))) if is_joined else canonical
     keys = list(map(key, found.names))
-    if not options.keep_case and cells.declared is None and (side_of := synonyms(keys)):
+    if is_joined and cells.declared is None and (side_of := synonyms(keys)):
         keys = [f"\0{side_of[word]}" if word in side_of else word for word in keys]
     variants: dict[str, dict[str, None]] = {}
     for code in np.argsort(-found.counts(), kind="stable"):

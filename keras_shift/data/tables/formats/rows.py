@@ -65,7 +65,7 @@ def _body(
         raise DataError(f"{source} is empty.")
     limits.check(source, max(len(cells) for _, cells in head), limits.COLUMNS, "columns")
     names, below = _read_header(head, options, unit, notes)
-    body = _without_footer(below, rows, names, options, unit, notes)
+    body = _without_footer(source, below, rows, names, options, unit, notes)
     if options.expected:  # predictions are matched with a file's rows by their positions
         above = len(head) - len(below)
         body = _noting_gaps(body, head[above - 1][0] if above else 0, blank, unit, notes)
@@ -186,6 +186,7 @@ def _has_row_names(names: list[str], rows: list[list[str]]) -> bool:
 
 
 def _without_footer(
+    source: str,
     head: list[Row],
     rest: Iterable[Row],
     names: list[str],
@@ -212,5 +213,10 @@ def _without_footer(
             break
         number, cells = tail.pop()
         shown = quote(tidy(" ".join(cells)))
+        if options.rowwise:
+            raise DataError(
+                f"{source}, {unit} {number} seems to be a total or a footnote: {shown}. No other "
+                "row may decide that, so remove it, or move it up if it is data."
+            )
         notes.append(f"Skipped {unit} {number}, which seems to be a total or a footnote: {shown}.")
     yield from tail
