@@ -48,7 +48,7 @@ def carrying(
             )
         yield
         return
-    cut, batches = held.cut, _some_rows(fragment, rng)
+    cut, batches = held.cut, some_rows(fragment, rng)
 
     def features() -> Batch:
         parts = gathered(map(cut.of_batch, batches))
@@ -79,7 +79,7 @@ def carrying(
             body.note(fragment, replace(fragment, x=after[0], columns=()))  # for its moments
 
 
-def _some_rows(fragment: FitData, rng: np.random.Generator) -> list[Any]:
+def some_rows(fragment: FitData, rng: np.random.Generator) -> list[Any]:
     """Batches that stay the same while the body trains, in bounded memory."""
     example = keras.tree.flatten(fragment.example(1)[0])
     row_bytes = sum(leaf[:1].nbytes for leaf in example if isinstance(leaf, np.ndarray))

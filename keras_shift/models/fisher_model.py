@@ -47,6 +47,7 @@ from .held_memory import HeldMemory
 from .lesson import Summariser
 from .memory import Contents, Memory
 from .objective import Objective
+from .reliance import Reliance, relying
 
 
 @keras.saving.register_keras_serializable(package="keras_shift")
@@ -146,6 +147,7 @@ class FisherModel(DistributedModel):
         self._saver.parts.append(self.held)
         self._saver.read_format_1 = self.held.read_format_1
         self._body = Body()
+        self._reliance: Reliance | None = None  # while a `fit` runs
         self._penalty_tracker = keras.metrics.Mean(name="penalty")
         self._derived: tuple[Objective, Summariser] | None = None
         self.strength = strength
@@ -497,6 +499,7 @@ class FisherModel(DistributedModel):
 
     @contextlib.contextmanager
     def _training_on(self, fragment: FitData) -> Iterator[FitData]:
+        self._renew()
         self._prepare(fragment)
         if not self._seen:
             self.held.note_origin()
@@ -505,7 +508,12 @@ class FisherModel(DistributedModel):
             with carrying(self, self.held, self._summariser, self._body, fragment, rng):
                 yield fragment
         else:
-            yield self._body.features(self.held.cut, fragment, self._seeds.rng("body"))
+            rng = self._seeds.rng("reliance")
+            try:
+                with relying(self, self._summariser, fragment, rng) as self._reliance:
+                    yield self._body.features(self.held.cut, fragment, self._seeds.rng("body"))
+            finally:
+                self._reliance = None
 
     def _as_validated(self, data: Any) -> Any:
         cut, is_wrapped = self.held.cut, isinstance(data, ArrayData | StreamData)
@@ -541,6 +549,8 @@ class FisherModel(DistributedModel):
         if self.rehearsal and is_stream(fragment.fit_arguments["x"]):
             batch_size = int(replicas.rows(fragment.example(batch_size)))
         count = epochs * math.ceil(float(value_of(penalty.rows)) / batch_size)
+        if self._reliance is not None and self._reliance.worth < 1:
+            penalty.rows.assign(value_of(penalty.rows) / self._reliance.worth)
         self._start_objective(batch_size, count)
         return super()._start_fit(fragment, batch_size, epochs, **extras)
 
@@ -551,7 +561,8 @@ class FisherModel(DistributedModel):
 
     def _start_objective(self, batch_size: int, count: float) -> None:
         rng = self._seeds.rng(f"draws from step {self.optimizer.iterations.numpy()}")
-        variant = self._objective.start(self.held.store, batch_size, count, rng)
+        store = self.held.store if self._reliance is None else self._reliance.store
+        variant = self._objective.start(store, batch_size, count, rng)
         if variant != self._trainer.variant:
             self._trainer.variant, self.train_function = variant, None
 

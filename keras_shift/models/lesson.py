@@ -6,8 +6,9 @@ a sum over the real rows' gradients can be taken apart into the rows again.
 
 import collections
 import warnings
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import keras
 import numpy as np
@@ -23,6 +24,7 @@ from ..rehearsal import REHEARSALS, Moments, Store
 from ..rehearsal.cut import Cut
 from ..rehearsal.moments import UNLIMITED
 from ..rehearsal.pooled_sample import PooledSample
+from ..rehearsal.rehearser import Teacher
 from ..rehearsal.sample import Sample
 from ..rehearsal.stand_ins import StandIns
 from ..rehearsal.store import CannotKeepError, TooFewRowsError
@@ -53,7 +55,7 @@ class Summariser:
         self._weights = weights = memory.covered()
         if not weights.trainable:
             raise ValueError("The network has no trainable weights. Unfreeze a layer.")
-        self.cut = memory.cut
+        self.cut, self._teacher = memory.cut, Teacher(model)
         # A Fisher of real rows also covers a body that trains.
         covers_body = not self.on_draws and self.cut.body_trains
         self._measured = Cut(model.network) if covers_body else self.cut
@@ -169,12 +171,17 @@ class Summariser:
 
     def moments_of(self, batch: Batch) -> Moments | None:
         """Of a batch of features, unless its rows are too few."""
-        sample = self._sample(ArrayData(*batch), 0)
-        collections.deque(sample.watch(iter([batch])), 0)
+        sample = self.sample_of([batch])
         try:
             return None if sample.problem else Moments.of(sample, self.cut.head, UNLIMITED)
         except CannotKeepError:
             return None
+
+    def sample_of(self, batches: Sequence[Batch]) -> Sample:
+        """Of batches that this process holds."""
+        sample = self._sample(ArrayData(None, None, None), 0)
+        collections.deque(sample.watch(iter(batches)), 0)
+        return sample
 
     def _sample(self, fragment: FitData, seed: int) -> Sample:
         kinds = [Moments] * self.on_draws + [REHEARSALS.get(self.rehearsal or "", Moments)]
@@ -194,6 +201,8 @@ class Summariser:
                 earlier.require_room_for(store, self.size)
         except CannotKeepError as error:
             return None, str(error)
+        if isinstance(store, Moments) and not self.cut.place:  # features are close to Gaussian
+            store = store.judged(sample, partial(self._teacher.classes, form=store.form))
         if isinstance(store, Moments) and (lost := store.classes_lacking(sample.totals)):
             names = [self.model.class_name(label) for label in lost]
             warnings.warn(

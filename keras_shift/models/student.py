@@ -31,6 +31,7 @@ from .objective import Objective
 
 _DRAWS, _BATCH_SIZE, _STEPS = 20_000, 64, 1000  # about three epochs
 _RATE = 2e-3  # Adam's first
+_THOROUGH = 4e-3, 2500  # the rate and the steps
 _FEATURE_RATE, _MOST_RATE = 4.5e-3, 2**-5  # for features of deviation 1; for very small ones
 _MOST_KEPT_WEIGHTS = 2**20
 _STAGES = 10  # of the progress bar
@@ -46,12 +47,14 @@ def distil(
     posterior: Posterior | None,
     class_share: float = CLASS_SHARE,
     verbose: int | str = 0,
+    is_thorough: bool = False,
 ) -> None:
     """Train the head of `cut` on draws, as the `FisherModel` `like` would be trained.
 
     Args:
         posterior: The penalty, if any, for the whole network's weights.
         class_share: How much of a draw's label is its class.
+        is_thorough: Train for longer, and faster, as a network needs that has learned little yet.
     """
     head, heads = cut.head, [each.head for each, _ in teachers]
     if posterior is not None:
@@ -60,19 +63,23 @@ def distil(
 
     def trained() -> list[np.ndarray]:
         store = teachers[0][1]
-        rate = _rate_for(store) if cut.place else _RATE
+        rate, steps = _rate_for(store) if cut.place else _RATE, _STEPS
+        if is_thorough:
+            rate, steps = _THOROUGH
         key = (
             _all_that_is_traced(like, head, store, posterior) if _can_be_kept(like, head) else None
         )
-        student = _latest.pop((key, rate), None) or _Student(
-            like, head, store, posterior is not None, rate
+        student = _latest.pop((key, rate, steps), None) or _Student(
+            like, head, store, posterior is not None, rate, steps
         )
         rng = np.random.default_rng(like.seed or 0)
         data = student.labelled_draws(heads, [store for _, store in teachers], class_share, rng)
+        if is_thorough and [len(shape) for shape, _ in store.form.inputs] == [3]:
+            _vary_pictures(data.x[0], data.y[0], rng)
         weights = student.train(head, posterior, data, rng, verbose)
         if key is not None:
             _latest.clear()
-            _latest[key, rate] = student
+            _latest[key, rate, steps] = student
         return weights
 
     # Each worker trains on its own, and GPUs need not round alike.
@@ -88,18 +95,40 @@ def _rate_for(store: Store) -> float:
     )
 
 
+def _vary_pictures(x: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> None:
+    """Add to each draw a part of what sets another apart from its class, in place.
+
+    Or else a network tells the classes by the grain of their noise, which real pictures lack.
+    """
+    labels = labels.reshape(len(x), -1)
+    classes = labels.argmax(1) if labels.shape[1] > 1 else (labels[:, 0] > 0.5) * 1
+    deviations, low, high = x.astype(np.float32), x.min(), x.max()
+    for label in np.unique(classes):
+        deviations[classes == label] -= deviations[classes == label].mean(0)
+    deviations *= rng.random((len(x), 1, 1, 1), np.float32)
+    rng.shuffle(deviations)
+    x[:] = np.clip(x + deviations, low, high)
+
+
 class _Student:
     """A copy of a head, which descends an `Objective` of its own."""
 
     def __init__(
-        self, like: keras.Model, head: keras.Layer, store: Store, is_held: bool, rate: float
+        self,
+        like: keras.Model,
+        head: keras.Layer,
+        store: Store,
+        is_held: bool,
+        rate: float,
+        steps: int,
     ) -> None:
         if is_ours(like.call):
             model = DistributedModel(Copier()(head))
             compile_like(model, like)
         else:
             model = like.around(Copier()(head), Memory(Posterior()))
-        optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(rate, _STEPS))
+        optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(rate, steps))
+        self._steps = steps
         is_scaled = model.dtype_policy.name == "mixed_float16"
         model.optimizer = keras.optimizers.LossScaleOptimizer(optimizer) if is_scaled else optimizer
         batch = store.form.symbolic()
@@ -131,7 +160,8 @@ class _Student:
         rng: np.random.Generator,
     ) -> ArrayData:
         """Draws from every store, by its rows. It takes each head's weights to label them."""
-        count = min(_DRAWS, max(MAX_BYTES // self._teacher.bytes_per_draw(stores[0]), _BATCH_SIZE))
+        count = _DRAWS * self._steps // _STEPS
+        count = min(count, max(MAX_BYTES // self._teacher.bytes_per_draw(stores[0]), _BATCH_SIZE))
         counts, parts = apportioned(np.array([store.weight for store in stores]), count, rng), []
         for head, store, rows in zip(heads, stores, counts, strict=True):
             if rows:
@@ -158,9 +188,9 @@ class _Student:
             self._penalty.rows.assign(posterior.rows)
         self._control.restart()
         progress = keras.utils.Progbar(_STAGES, verbose=int(bool(verbose)), unit_name="stage")
-        run, epochs = self._loop.bind(data, _BATCH_SIZE), _STEPS * _BATCH_SIZE // data.rows + 1
+        run, epochs = self._loop.bind(data, _BATCH_SIZE), self._steps * _BATCH_SIZE // data.rows + 1
         order = np.concatenate([rng.permutation(data.rows) for _ in range(epochs)])
-        for rows in np.split(order[: _STEPS * _BATCH_SIZE], _STAGES):
+        for rows in np.split(order[: self._steps * _BATCH_SIZE], _STAGES):
             loss = run(rows[None])["loss"][0]
             progress.add(1, [("loss", loss)])
         check_weights(self._model, {"loss": loss})
@@ -170,7 +200,7 @@ class _Student:
 
 
 # Tracing takes longer than training a small network does, so work like the last reuses its code.
-_latest: dict[tuple[int | None, float], _Student] = {}
+_latest: dict[tuple[int | None, float, int], _Student] = {}
 
 
 def _can_be_kept(like: keras.Model, head: keras.Layer) -> bool:

@@ -38,6 +38,9 @@ class Component:
             columns. They lie between −1 and 1, so float16 holds them.
         groups: The features that code categories; see `categories`.
         is_screened: False if it comes from format 2, which did not follow `disclosure`.
+        trust: From 0 to 1: whether a classifier learns as much from its fragment's draws as from
+            the rows. It is measured in quarters.
+        lead: 1 if that classifier beats the network that trained on the rows, and else 0.
     """
 
     label: int
@@ -50,6 +53,8 @@ class Component:
     loadings: np.ndarray
     groups: np.ndarray
     is_screened: bool = True
+    trust: float = 1.0
+    lead: float = 0.0
 
     @classmethod
     def of(
@@ -105,7 +110,10 @@ class Component:
         label = self.label if self.label == other.label else -1
         mean, deviation, low, high = np.array([mean, deviation, low, high], np.float32)
         arrays = mean, deviation, low, high, loadings, groups
-        return type(self)(label, rows, weight, *arrays, self.is_screened and other.is_screened)
+        is_screened = self.is_screened and other.is_screened
+        trust = self.trust + b * (other.trust - self.trust)
+        lead = self.lead + b * (other.lead - self.lead)
+        return type(self)(label, rows, weight, *arrays, is_screened, trust, lead)
 
     def _keeps_to(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """The features in which every row is at `low` or at `high`."""

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
@@ -15,6 +15,7 @@ from ..aliases import State
 from ..compat import internals
 from ..disclosure import FEWEST_ROWS
 from ..text import counted
+from . import trust
 from .component import Columns, Component, leading_directions
 from .sample import Form, Rows, Sample
 from .store import CannotKeepError, Draws, Store, TooFewRowsError, apportioned
@@ -22,6 +23,7 @@ from .store import CannotKeepError, Draws, Store, TooFewRowsError, apportioned
 UNLIMITED = 2**62  # bytes, for moments that are not kept
 MOST_RANK, _LEAST_RANK = 64, 8
 _MOST_PER_CLASS, _MOST_WITHOUT_CLASSES = 10, 32
+_COMPARED_DRAWS, _COMPARED_VALUES = 4096, 2**22
 _CLUSTERS = 8  # of a fragment, shared among its classes
 _CLUSTER_ROWS_PER_FEATURE, _CLUSTER_ROWS = 5, (20, 200)  # more statistics tell more of each row
 _COMPONENT_BYTES, _FEATURE_BYTES = 32, 20  # and each direction takes 2 bytes for a feature
@@ -71,6 +73,63 @@ class Moments(Store):
         if not components:
             raise TooFewRowsError(f"it has fewer than {FEWEST_ROWS} different rows")
         return cls(form, tuple(components)).within(size)
+
+    def judged(self, sample: Sample, predict: Callable[[list[np.ndarray]], np.ndarray]) -> Self:
+        """With the trust that its draws have earned beside `sample`, which it was made from.
+
+        `predict` gives the network's classes for the leaves of some inputs.
+        """
+        by_class = sample.by_class()
+        kept = sorted({each.label for each in self.components} - {-1})
+        if len(kept) < 2 or not self.form.has_one_label:
+            return self
+        classes = np.repeat(kept, [len(by_class[label].ranks) for label in kept])
+        leaves = Rows.joined([by_class[label] for label in kept]).inputs
+        x = flat(leaves)
+        first = disclosure.different_rows(x)[0]  # a copy would tell on a row that is left out
+        chosen = first[np.linspace(0, len(first) - 1, min(len(first), trust.MOST_ROWS)).astype(int)]
+        rng = np.random.default_rng(0)
+        draws = [
+            flat(self.of_class(label).draw(count, rng).inputs)
+            for label, count in zip(*np.unique(classes[chosen], return_counts=True), strict=True)
+        ]
+        predicted = predict([leaf[chosen] for leaf in leaves])
+        earned, lead = trust.judgement(np.concatenate(draws), x[chosen], classes[chosen], predicted)
+        judged = (replace(each, trust=earned, lead=lead) for each in self.components)
+        return replace(self, components=tuple(judged))
+
+    def of_class(self, label: int) -> Self:
+        return replace(self, components=tuple(c for c in self.components if c.label == label))
+
+    def beside(self, classes: Container[int]) -> tuple[Self, float]:
+        """For a fragment that has `classes`: these moments, and what their rows count for in it.
+
+        Nothing but its draws keeps a class that the fragment lacks, so those count in full.
+        """
+        shared = [each for each in self.components if each.label in classes]
+        if all(each.trust == 1 for each in shared):
+            worth = 1.0
+        else:
+            worth = trust.worth(
+                np.average([c.trust for c in shared], 0, [c.weight for c in shared])
+            )
+        components = (
+            c if c.label in classes else replace(c, weight=c.weight / worth, trust=1.0)
+            for c in self.components
+        )
+        return replace(self, components=tuple(components)), worth
+
+    def is_like(self, sample: Sample, rng: np.random.Generator) -> bool:
+        """Whether nothing has shifted between the rows of these moments and those of `sample`."""
+        if {each.label for each in self.components} != sample.totals.keys():
+            return False
+        draws = self.draw(
+            min(_COMPARED_DRAWS, _COMPARED_VALUES // len(self.components[0].mean)), rng
+        )
+        x = flat(draws.inputs)
+        old = {int(label): x[draws.classes == label] for label in np.unique(draws.classes)}
+        new = {label: flat(rows.inputs) for label, rows in sample.by_class().items()}
+        return trust.are_alike(old, new, sample.totals)
 
     @property
     def is_screened(self) -> bool:
@@ -183,7 +242,9 @@ class Moments(Store):
                 np.split(x, ends[:-1], 1), self.form.inputs, strict=True
             )
         ]
-        return Draws(inputs, np.repeat([each.label for each in self.components], counts)[order])
+        owners = np.repeat(np.arange(len(counts)), counts)[order]
+        labels, trusts = zip(*((each.label, each.trust) for each in self.components), strict=True)
+        return Draws(inputs, np.array(labels)[owners], trust=np.array(trusts)[owners])
 
     def reveals(self) -> str:
         fewest = min((each.rows for each in self.components), default=FEWEST_ROWS)
@@ -210,13 +271,14 @@ class Moments(Store):
         names = [field.name for field in fields(Component)]
         arrays = {name: np.array([getattr(each, name) for each in padded]) for name in names}
         if not arrays["is_screened"].any():  # as format 2 has it, which keeps a state's checksum
-            del arrays["is_screened"]
+            del arrays["is_screened"], arrays["trust"], arrays["lead"]
         return arrays | {"rank": np.array(ranks)}
 
     @classmethod
     def _from_arrays(cls, form: Form, arrays: State) -> Self:
         ranks, components = arrays.get("rank", ()), []
-        arrays = {"is_screened": np.zeros(len(ranks), bool)} | arrays
+        usual = {"is_screened": False, "trust": 1.0, "lead": 0.0}
+        arrays = {name: np.full(len(ranks), value) for name, value in usual.items()} | arrays
         for i, rank in enumerate(ranks):
             values = (arrays[field.name][i] for field in fields(Component))
             whole = Component(*(value if value.ndim else value.item() for value in values))

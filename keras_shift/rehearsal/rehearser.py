@@ -13,7 +13,7 @@ from ..compat import replicas
 from ..compat.loss_terms import loss_terms
 from ..compat.row_variable import RowVariable
 from .cut import Cut, are_features
-from .sample import Form
+from .sample import Form, class_term
 from .store import Draws, Store
 from .targets import CLASS_SHARE, as_losses_read, target_terms, targets
 
@@ -44,21 +44,27 @@ class Teacher:
         if draws.labels is not None:
             return draws.labels
         classes = draws.classes if form.has_one_label else None
-        terms = loss_terms(self._model, None, self._predict(draws, form), None)
-        return targets(terms, classes, class_share)
+        terms = loss_terms(self._model, None, self._predict(draws.inputs, form), None)
+        return targets(terms, classes, class_share * draws.trust)
+
+    def classes(self, inputs: list[np.ndarray], form: Form) -> np.ndarray:
+        """The predicted ones, for the leaves of some inputs."""
+        terms = loss_terms(self._model, None, self._predict(inputs, form), None)
+        scores = targets(terms, None, 0)[class_term(terms) or 0].reshape(len(inputs[0]), -1)
+        return scores.argmax(1) if scores.shape[1] > 1 else (scores[:, 0] > 0.5).astype(int)
 
     def bytes_per_draw(self, store: Store) -> int:
         """With its labels, which in segmentation are far larger than the input."""
         one = store.draw(1, np.random.default_rng(0))
         return sum(leaf.nbytes for leaf in (*one.inputs, *self.labels(one, store.form)))
 
-    def _predict(self, draws: Draws, form: Form) -> Tree:
-        rows = max(1, min(_TEACHING_ROWS, 2**22 // sum(x[0].size for x in draws.inputs)))
+    def _predict(self, inputs: list[np.ndarray], form: Form) -> Tree:
+        rows = max(1, min(_TEACHING_ROWS, 2**22 // sum(x[0].size for x in inputs)))
         spec = form.packed([tf.TensorSpec([None, *shape], dtype) for shape, dtype in form.inputs])
         forward = self._forward.get_concrete_function(spec)
         parts = [
-            forward(form.packed([tf.constant(x[start : start + rows]) for x in draws.inputs]))
-            for start in range(0, len(draws.classes), rows)
+            forward(form.packed([tf.constant(x[start : start + rows]) for x in inputs]))
+            for start in range(0, len(inputs[0]), rows)
         ]
         return keras.tree.map_structure(
             lambda *each: np.concatenate(each, dtype=np.float32), *parts

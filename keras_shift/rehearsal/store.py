@@ -28,11 +28,13 @@ class Draws(NamedTuple):
         inputs: The leaves of the inputs.
         classes: Each row's class, or −1 where it is not known.
         labels: The leaves of the true labels, if there are any, and then `Rows.emphases`.
+        trust: How far each row is likely to be of its class, from 0 to 1.
     """
 
     inputs: list[np.ndarray]
     classes: np.ndarray
     labels: list[np.ndarray] | None = None
+    trust: np.ndarray | float = 1.0
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 It is an even mix of the class that a row was drawn from and the prediction of a network that had
 just seen the real rows. The class alone would teach the Gaussians' boundary, which is cruder than
 the network's. The prediction alone would hand that network's mistakes on for ever.
+The class counts for less where the Gaussians are not to be trusted; see `trust`.
 """
 
 from collections.abc import Sequence
@@ -32,14 +33,14 @@ _DISTANCES = (
 
 
 def targets(
-    terms: Sequence[LossTerm], classes: np.ndarray | None, class_share: float
+    terms: Sequence[LossTerm], classes: np.ndarray | None, class_share: float | np.ndarray
 ) -> list[np.ndarray]:
     """One array for each loss, shaped like its output.
 
     Args:
         terms: The losses, with the teaching network's predictions as arrays.
         classes: The class that each row was drawn from or −1, if a class is a row's label.
-        class_share: How much of a target is that class.
+        class_share: How much of a target is that class, for all rows or for each.
     """
     found = [_as_labels(term) for term in terms]
     if classes is not None and (position := class_term(terms)) is not None:
@@ -48,7 +49,7 @@ def targets(
             drawn = classes.reshape(predicted.shape)
         else:
             drawn = classes[:, None] == np.arange(predicted.shape[1])
-        predicted[known] += class_share * (drawn - predicted)[known]
+        predicted[known] += (class_share * (drawn - predicted).T).T[known]
     return found
 
 

@@ -19,6 +19,7 @@ from ..compat.workers import from_chief
 from ..disclosure import FEWEST_ROWS, different_rows
 from ..models.distributed_model import DistributedModel
 from ..models.fisher_model import FisherModel
+from ..rehearsal import Moments
 from ..rehearsal.rehearser import Teacher
 from . import defaults, ridge
 
@@ -28,6 +29,7 @@ _BUDGETS = 400, 1600, 6400  # steps, over all folds
 _MARKS = 0, 1, 2, 3, 5, 8, 16, 32, 64, 128, 256, 512, 1024  # epochs
 _WORTH_MORE_EPOCHS = 0.5  # nats, over all held-out rows
 _MOST_PRODUCTS = 2**26  # rows × weights, in the linear path's problem
+_STRAIN = 0.25  # the rise in the earlier sites' loss, over this site's loss
 _DRAWS = 1024, 4096  # the fewest and the most
 
 
@@ -94,6 +96,7 @@ class _LinearPath:
         self._model, self._layer = model, layer
         self._around = keras.Model(model.network.input, [layer.input, model.network.output])
         self._of_folds: list[np.ndarray] = []
+        self.is_strained = False  # whether it serves this site only at the earlier ones' cost
 
     @classmethod
     def of(cls, model: DistributedModel) -> "_LinearPath | None":
@@ -112,9 +115,13 @@ class _LinearPath:
         some = secret.permutation(len(x))[:most]
         targets = y[some] if outputs == 1 else y[some, None] == np.arange(outputs)
         own = self._examples(x[some], targets, len(x))
-        move, trials = ridge.moves(own, self._earlier(), [fold[some] for fold in folds], secret)
+        earlier = self._earlier(y)
+        move, trials = ridge.moves(own, earlier, [fold[some] for fold in folds], secret)
         # Each worker solves on its own, and machines need not round alike.
         move, *trials = from_chief(self._model.distribute_strategy, [move, *trials])
+        if earlier is not None:
+            harm = earlier.loss(move)[0] - earlier.loss(0 * move)[0]
+            self.is_strained = harm > _STRAIN * own.loss(move)[0] + 1
         self._of_folds = [before + each for each in trials]
         self._set(before + move)
         return own.outputs + own.x @ move - own.targets
@@ -130,12 +137,15 @@ class _LinearPath:
     def _set(self, weights: np.ndarray) -> None:
         self._layer.set_weights([weights[:-1], weights[-1]])
 
-    def _earlier(self) -> ridge.Examples | None:
-        """Draws, labelled as rehearsal labels them."""
+    def _earlier(self, y: np.ndarray) -> ridge.Examples | None:
+        """Draws, labelled and weighted as rehearsal does it beside the labels `y`."""
         model = self._model
         store = model.kept_for_rehearsal() if isinstance(model, FisherModel) else None
         if store is None or not store.weight:
             return None
+        worth = 1.0
+        if isinstance(store, Moments):
+            store, worth = store.beside(set(y.ravel().tolist()))
         count = int(np.clip(2 * store.weight, *_DRAWS))
         draws = store.draw(count, np.random.default_rng(model.seed or 0))
         with model.distribute_strategy.scope():  # a copy has not yet paired losses with outputs
@@ -143,7 +153,9 @@ class _LinearPath:
         targets, outputs = Teacher(model).labels(draws, store.form)[0], self._layer.units
         if outputs > 1 and draws.labels is not None:
             targets = targets.reshape(-1, 1) == np.arange(outputs)
-        return self._examples(draws.inputs[0], targets, store.weight * max(model.strength, 1))
+        return self._examples(
+            draws.inputs[0], targets, store.weight * worth * max(model.strength, 1)
+        )
 
     def _examples(self, x: np.ndarray, targets: np.ndarray, rows: float) -> ridge.Examples:
         inputs, outputs = (np.asarray(each, float) for each in self._around(x))
@@ -162,7 +174,8 @@ def _best_epochs(
     """Trains without each fold, and again for longer while the held-out loss is still falling."""
     held_out = sum(fold.sum() for fold in folds)
     steps, marks = math.ceil((~folds[0]).sum() / batch_size) * len(folds), [0]
-    for budget in _BUDGETS:
+    # The hidden layers must then reconcile the sites, which starts with a long plateau.
+    for budget in _BUDGETS[-1:] if linear and linear.is_strained else _BUDGETS:
         longer = [mark for mark in _MARKS if mark <= max(math.sqrt(2) * budget / steps, 3)]
         if longer == marks:
             continue

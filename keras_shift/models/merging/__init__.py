@@ -12,10 +12,12 @@ from ...compat.strategies import scope_of
 from ...compat.workers import from_chief
 from ...fisher.posterior import Posterior
 from ...fisher.weights import Weights
+from ...rehearsal import Moments, Store
 from ...rehearsal.cut import Cut
 from ...states import checksum
 from ..fisher_model import FisherModel
 from ..memory import Memory
+from ..newcomers import fit_newcomers
 from ..student import distil
 from .agreement import agreed_weights
 from .checks import joint_conventions
@@ -90,6 +92,11 @@ def merge(models: Iterable[Model], base: Model | None = None, verbose: int | str
     with scope_of(first):
         merged = first.around(network, memory, **settings)
     merged.conventions.value = conventions
+    if isinstance(store, Moments) and not memory.place:
+        classes = [{c.label for c in s.components} for s in stores if isinstance(s, Moments)]
+        fit_newcomers(merged, [store], set.union(*classes) - set.intersection(*classes))
+        anchor = Weights(network).read(posterior.anchor)
+        merged.remember(replace(memory, posterior=replace(posterior, anchor=anchor)))
     return merged.renewed()
 
 
@@ -105,5 +112,13 @@ def _rehearse(
     if place and teachers[0][1].form.has_one_label:
         # Features are near enough to Gaussian that their moments know better than the sites' heads.
         distil(like, cut, teachers, None, class_share=1, verbose=verbose)
+    elif _are_outclassed([store for _, store in teachers]):
+        distil(like, cut, teachers, None, class_share=1, verbose=verbose, is_thorough=True)
     else:
         distil(like, cut, teachers, posterior, verbose=verbose)
+
+
+def _are_outclassed(stores: Sequence[Store]) -> bool:
+    """Whether, for most rows, the moments know more than the network that trained on them."""
+    components = [c for each in stores if isinstance(each, Moments) for c in each.components]
+    return sum(c.weight * c.lead for c in components) > sum(each.weight for each in stores) / 2
