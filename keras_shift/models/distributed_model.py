@@ -406,7 +406,8 @@ class DistributedModel(keras.Model):
         if self.built and not is_graph(model):  # Keras exports these only once they were called
             shapes = self.get_build_config()["input_shape"]
             model(keras.tree.map_shape_structure(keras.KerasTensor, shapes))
-        return (model if is_plain else super()).export(filepath, *args, **kwargs)
+        export = model.export if is_plain else super().export
+        return export(filepath, *args, **kwargs)
 
     def save_own_variables(self, store: Any) -> None:
         self._saver.write(store)

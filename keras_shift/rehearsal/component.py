@@ -111,8 +111,8 @@ class Component:
         mean, deviation, low, high = np.array([mean, deviation, low, high], np.float32)
         arrays = mean, deviation, low, high, loadings, groups
         is_screened = self.is_screened and other.is_screened
-        trust = self.trust + b * (other.trust - self.trust)
-        lead = self.lead + b * (other.lead - self.lead)
+        judged = a * np.array([self.trust, self.lead]) + b * np.array([other.trust, other.lead])
+        trust, lead = judged.astype(np.float16).tolist()  # as they are saved
         return type(self)(label, rows, weight, *arrays, is_screened, trust, lead)
 
     def _keeps_to(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -107,12 +107,8 @@ class Moments(Store):
         Nothing but its draws keeps a class that the fragment lacks, so those count in full.
         """
         shared = [each for each in self.components if each.label in classes]
-        if all(each.trust == 1 for each in shared):
-            worth = 1.0
-        else:
-            worth = trust.worth(
-                np.average([c.trust for c in shared], 0, [c.weight for c in shared])
-            )
+        doubt = sum((1 - each.trust) * each.weight for each in shared)
+        worth = trust.worth(1 - doubt / sum(each.weight for each in shared)) if doubt else 1.0
         components = (
             c if c.label in classes else replace(c, weight=c.weight / worth, trust=1.0)
             for c in self.components
@@ -270,6 +266,7 @@ class Moments(Store):
         ]
         names = [field.name for field in fields(Component)]
         arrays = {name: np.array([getattr(each, name) for each in padded]) for name in names}
+        arrays |= {name: arrays[name].astype(np.float16) for name in ("trust", "lead")}
         if not arrays["is_screened"].any():  # as format 2 has it, which keeps a state's checksum
             del arrays["is_screened"], arrays["trust"], arrays["lead"]
         return arrays | {"rank": np.array(ranks)}
