@@ -67,8 +67,12 @@ def grown(coding: Coding, dataset: Dataset, busy: Collection[str], can_widen: bo
     return _with_flags(coding, flags)
 
 
-def joint(codings: Sequence[Coding]) -> list[Coding]:
-    """Codings that grew from one start, each with all that any of them has gained."""
+def joint(codings: Sequence[Coding], private: Sequence[Coding] = ()) -> list[Coding]:
+    """Codings that grew from one start, each with all that any of them has gained.
+
+    Those in `private` have learned their constant columns too, so those scales stay.
+    """
+    kept = {name: _Scale.of(c, name) for c in private for name in c.constant}
     first, late = codings[0], {name for coding in codings for name in coding.late}
     names = [[column.name for column in coding.columns] for coding in codings]
     if not first.columns or any(each != names[0] for each in names):
@@ -81,7 +85,8 @@ def joint(codings: Sequence[Coding]) -> list[Coding]:
     for coding in codings:
         coding = replace(coding.with_columns(_spelt_as(coding, columns)), columns=columns)
         for name in late & set(coding.numeric):
-            coding = _with_scale(coding, name, *_joint_scale(codings, name))
+            scale = (kept[name], False) if name in kept else _joint_scale(codings, name)
+            coding = _with_scale(coding, name, *scale)
         ordered = tuple(name for name in names[0] if name in late)
         result.append(_with_flags(replace(coding, late=ordered), flags))
     return result

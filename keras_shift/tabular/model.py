@@ -196,7 +196,7 @@ class TabularModel(FisherModel):
             self.for_fine_tuning()  # which refuses
         start = self.renewed().knowing(classes)
         if epsilon is not None:
-            private.check(start, fine_tune)
+            private.check(start, start.coding, fine_tune)
             budget = Budget(epsilon, delta)
             dataset, model = (
                 start.labelled(data, rowwise=True, **reading),
@@ -205,7 +205,11 @@ class TabularModel(FisherModel):
             if learning_rate is not None:
                 model.optimizer.learning_rate = learning_rate
             teaching = {"batch_size": batch_size, "is_rate_given": bool(learning_rate)}
-            lesson = private.learn(model, dataset, budget, epochs, **teaching, verbose=verbose)
+            private.refuse_if_exposed(dataset, model.started_from, model.forgotten + model.lessons)
+            features = None if model.backbone is None else model.features
+            lesson = private.learn(
+                model, model.coding, features, dataset, budget, epochs, **teaching, verbose=verbose
+            )
             model.lessons = (*model.lessons, lesson)
             return model
         if delta is not None:
@@ -427,7 +431,7 @@ class TabularModel(FisherModel):
             raise ValueError("A model with a coding can be merged only with others that have one.")
         codings = screening.withholding_alike([model.coding for model in everyone.values()])
         codings = [coding.remembering(*codings) for coding in codings]
-        grown = growing.joint(codings)
+        grown = growing.joint(codings, [m.coding for m in everyone.values() if m._has_private_site])
         classes = joint_classes(dict(zip(everyone, grown, strict=True)))
         histories = {name: model.lessons for name, model in sites.items()}
         lessons = joint_history(histories, () if base is None else base.lessons)
@@ -459,11 +463,18 @@ class TabularModel(FisherModel):
             return bool(beside_text(self.coding))
         return bool(self.coding.columns) and takes_new_inputs(self.network)
 
+    @property
+    def _has_private_site(self) -> bool:
+        """Such a site learns every column on the scale that it finds, and measures none."""
+        return any(lesson.epsilon is not None for lesson in self.lessons)
+
     def _grown_coding(self, dataset: Dataset) -> Coding:
         coding, busy = self.coding, list[str]()
         if not coding.columns:
             return coding
-        if self.held.store is not None and not self.held.rest.place:
+        if self._has_private_site:
+            busy = list(coding.numeric)
+        elif self.held.store is not None and not self.held.rest.place:
             x = self.draw(256)[0]  # `fit`, or an earlier release, learns columns with no scale
             busy = [name for name, at in coding.numeric.items() if np.abs(x[:, at]).max() > 1e-3]
         return growing.grown(coding, dataset, busy, self.can_grow)

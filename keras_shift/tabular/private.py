@@ -3,15 +3,15 @@
 import collections
 import uuid
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..compat.internals import all_layers
 from ..compat.workers import from_chief
-from ..data import Dataset, DataWarning
+from ..data import Coding, Dataset, DataWarning
 from ..models.fisher_model import FisherModel
 from ..privacy import gaussians
 from ..privacy.budget import Budget
@@ -22,16 +22,13 @@ from . import defaults
 from .history import Lesson, digest_of, lessons_of
 from .teaching import teach
 
-if TYPE_CHECKING:
-    from .model import TabularModel
-
 _DRAWS, _DRAWS_OF_A_CLASS = 2_000, 40
 _MOST_INPUTS = 4_096
 
 
-def check(model: "TabularModel", fine_tune: bool) -> None:
+def check(model: FisherModel, coding: Coding, fine_tune: bool) -> None:
     """Refuses what would break the guarantee. Nothing here depends on the site's rows."""
-    coding, private = model.coding, option("epsilon")
+    private, has_backbone = option("epsilon"), model.network.name == defaults.ON_BACKBONE
     if fine_tune:
         raise ValueError(
             f"Fine-tuning needs the rows themselves, so it cannot go with {private}. Leave one out."
@@ -43,16 +40,16 @@ def check(model: "TabularModel", fine_tune: bool) -> None:
         )
     if not coding.class_names:
         raise ValueError(f"{private} is for classes, and this model predicts a quantity.")
-    if model.backbone is None and len(coding.shape) > 1:
+    if not has_backbone and len(coding.shape) > 1:
         raise ValueError(f"{private} takes pictures only through a frozen {option('backbone')}.")
-    if model.backbone is not None and model.rehearsal is None:
+    if has_backbone and model.rehearsal is None:
         raise ValueError(f"With a backbone, {private} needs the default rehearsal.")
     if any(getattr(layer, "stateful", False) for layer in all_layers(model.network)):
         raise ValueError(
             f"A stateful layer carries one row into the next, so it cannot go with {private}. "
             "Start a model that has none."
         )
-    if model.backbone is None and coding.shape[0] > _MOST_INPUTS:
+    if not has_backbone and coding.shape[0] > _MOST_INPUTS:
         raise ValueError(
             f"{private} takes at most {_MOST_INPUTS:,} inputs, and this model has "
             f"{coding.shape[0]:,}. Start one with fewer columns."
@@ -60,12 +57,17 @@ def check(model: "TabularModel", fine_tune: bool) -> None:
 
 
 def learn(
-    model: "TabularModel", dataset: Dataset, budget: Budget, epochs: int | None, **teaching: Any
+    model: FisherModel,
+    coding: Coding,
+    features: Callable[..., np.ndarray] | None,
+    dataset: Dataset,
+    budget: Budget,
+    epochs: int | None,
+    **teaching: Any,
 ) -> Lesson:
-    """Trains `model` in place. `dataset` has its features, and its classes first."""
+    """Trains `model` in place. `dataset` is coded as it is, and `features` runs its backbone."""
     assert dataset.y is not None
-    _refuse_if_exposed(model, dataset)
-    names = model.coding.class_names
+    names = coding.class_names
     if new := dataset.class_names[len(names) :]:
         warnings.warn(
             f"The rows of {listing(new)} are left out, since a new class's name would tell of "
@@ -75,10 +77,10 @@ def learn(
         )
     x, y = (each[dataset.y < len(names)] for each in (dataset.x, dataset.y))
     # In a batch, padding and rounding would let a row's features depend on the others.
-    x = model.coding.scale(x) if model.backbone is None else model.features(x, batch_size=1)
+    x = coding.scale(x) if features is None else features(x, batch_size=1)
     _warn_of_small_classes(np.bincount(y, minlength=len(names)), names, budget, x.shape[1])
 
-    rows = _teach(model, (x, y), len(names), budget, model.backbone is None, epochs, teaching)
+    rows = _teach(model, (x, y), len(names), budget, features is None, epochs, teaching)
     return Lesson(dataset.name, rows, uuid.uuid4().hex[:12], budget.epsilon, budget.delta)
 
 
@@ -131,21 +133,24 @@ def _total(lessons: Sequence[Lesson]) -> str:
     return f"ε = {epsilon:g} and δ = {delta:g}"
 
 
-def _refuse_if_exposed(model: "TabularModel", dataset: Dataset) -> None:
+def refuse_if_exposed(
+    dataset: Dataset, started_from: str | None, lessons: Sequence[Lesson]
+) -> None:
+    """Refuses rows that the model already tells of, or that were not read one by one."""
     if dataset.is_read_jointly:
         raise ValueError(
             f"Some rows of {dataset.name} may have decided how others were read, which "
             f"{option('epsilon')} forbids. Give the model its path or DataFrame, or load it with "
             "`coding=model.coding, rowwise=True`."
         )
-    if digest_of(dataset) == model.started_from:
+    if digest_of(dataset) == started_from:
         raise ValueError(
             f"The model was started from the rows of {dataset.name}, so its coding tells of them "
             f"whatever {option('epsilon')} is. Start it from public or made-up rows, with "
             f"{option('TabularModel.start')}."
         )
     digests = {digest_of(dataset), *(lesson.digest for lesson, _ in lessons_of(dataset))}
-    if any(lesson.digest in digests for lesson in model.forgotten + model.lessons):
+    if any(lesson.digest in digests for lesson in lessons):
         raise ValueError(
             f"The model has already learned the rows of {dataset.name} with no noise, and "
             f"{option('epsilon')} cannot undo that. Go on from a model that has not."
