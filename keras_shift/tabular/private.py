@@ -129,7 +129,7 @@ def guarantees(lessons: Sequence[Lesson]) -> list[str]:
 
 
 def _total(lessons: Sequence[Lesson]) -> str:
-    epsilon, delta = np.sum([(lesson.epsilon, lesson.delta) for lesson in lessons], axis=0)
+    epsilon, delta = np.array([(lesson.epsilon, lesson.delta) for lesson in lessons]).sum(axis=0)
     return f"ε = {epsilon:g} and δ = {delta:g}"
 
 
@@ -186,7 +186,7 @@ def _teach(
     found = gaussians.released(*rows, classes, budget, is_scaled=is_scaled)
     # Every worker draws noise of its own, and only the chief's is used.
     found = gaussians.Gaussians(*from_chief(model.distribute_strategy, list(found)))
-    count = max(_DRAWS, _DRAWS_OF_A_CLASS * np.count_nonzero(found.rows))
+    count = max(_DRAWS, _DRAWS_OF_A_CLASS * int(np.count_nonzero(found.rows)))
     x, y = found.draw(count, np.random.default_rng(model.seed or 0))
     # There are more draws than the site has rows, so earlier sites count for more meanwhile.
     factor = len(x) / found.rows.sum()
