@@ -33,7 +33,7 @@ def compare(rows: int, repeats: int) -> Iterator[Row]:
     fragments = prepare(dataset, settings, 0).training.fragments
 
     def stock_fits() -> None:
-        network = compiled(ks.networks.mlp(dataset.x.shape[1:], 2))
+        network = compiled(ks.tabular.default_network(dataset.x.shape[1:], 2, 0, [4], adapts=False))
         for x, y in fragments:
             network.fit(x, y, settings.batch_size, _EPOCHS, verbose=0)
 

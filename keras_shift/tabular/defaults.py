@@ -31,17 +31,26 @@ def outputs(coding: Coding) -> int:
 
 
 def network(
-    shape: tuple[int, ...], units: int, seed: int = 0, hidden: Sequence[int] | None = None
+    shape: tuple[int, ...],
+    units: int,
+    seed: int = 0,
+    hidden: Sequence[int] | None = None,
+    *,
+    adapts: bool = True,
 ) -> keras.Model:
     """A convolutional network for pictures, or a dense one, with the `hidden` widths if given.
 
     It takes examples of this `shape`, and has so many output `units`. For a table it is a linear
-    model plus the hidden layers, and both start at 0.
+    model plus the hidden layers, and both start at 0. A dense one that `adapts` has frozen
+    normalization layers, which change nothing in training, and are what adaptation later corrects.
     """
     seeds = itertools.count(1000 * seed)
 
     def initializer() -> keras.initializers.Initializer:
         return keras.initializers.GlorotUniform(next(seeds))
+
+    def normalized(x: KerasTensor) -> KerasTensor:
+        return layers.BatchNormalization(trainable=False)(x) if adapts else x
 
     def scores(name: str) -> layers.Dense:
         return layers.Dense(units, kernel_initializer="zeros", dtype="float32", name=name)
@@ -50,13 +59,14 @@ def network(
     if hidden is None and len(shape) == 3:
         x = _convolutions(inputs, initializer)
         return keras.Model(inputs, head(units, initializer())(x), name=_NAME)
-    # Frozen normalization changes nothing in training, and is what adaptation later corrects.
-    normalized = layers.BatchNormalization(trainable=False)(inputs)
-    x = _dense_layers(normalized, _HIDDEN if hidden is None else hidden, initializer)
+    x = start = normalized(inputs)
+    x = layers.Flatten("channels_last")(x) if len(shape) > 1 else x
+    for width in _HIDDEN if hidden is None else hidden:
+        x = layers.ReLU()(normalized(layers.Dense(width, kernel_initializer=initializer())(x)))
     if len(shape) > 1:
         return keras.Model(inputs, head(units, initializer())(x), name=_NAME)
-    total = scores(_LINEAR)(normalized)
-    if x is not normalized:
+    total = scores(_LINEAR)(start)
+    if x is not start:
         total = layers.Add(dtype="float32")([total, scores("beyond_linear")(x)])
     return keras.Model(inputs, total, name=_NAME)
 
@@ -140,14 +150,6 @@ def faster_for(optimizer: keras.Optimizer, errors: np.ndarray) -> Iterator[None]
 def prediction_batch(coding: Coding) -> int:
     """The rows to predict at once."""
     return 32 if coding.texts else min(max(2**19 // math.prod(coding.shape), 32), 8192)
-
-
-def _dense_layers(x: KerasTensor, widths: Sequence[int], initializer: _Seeded) -> KerasTensor:
-    x = layers.Flatten("channels_last")(x) if len(x.shape) > 2 else x
-    for width in widths:
-        x = layers.Dense(width, kernel_initializer=initializer())(x)
-        x = layers.ReLU()(layers.BatchNormalization(trainable=False)(x))
-    return x
 
 
 def _convolutions(x: KerasTensor, initializer: _Seeded) -> KerasTensor:

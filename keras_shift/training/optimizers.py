@@ -80,7 +80,7 @@ class OptimizerControl(Part):
         rate = self.optimizer.learning_rate
         for variable, fill in zip(self.optimizer.variables, self._fresh, strict=True):
             if variable is not rate:
-                variable.assign(np.full(variable.shape, fill))
+                variable.value.assign(np.full(variable.shape, fill))
 
     def warn_of_a_spent_schedule(self, steps: int) -> None:
         """Before a fragment of about `steps` steps."""

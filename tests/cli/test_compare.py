@@ -239,7 +239,7 @@ def test_mixed_precision_reaches_the_network(compare, monkeypatch, no_figures):
     monkeypatch.setattr(learner, "build_network", lambda *a: made.append(build(*a)) or made[-1])
     assert compare("--mixed-precision bfloat16 --seeds 1").status == 0
     (record,) = runs("out")
-    assert [each.layers[2].compute_dtype for each in made] == ["bfloat16", "float32"]
+    assert [each.layers[1].compute_dtype for each in made] == ["bfloat16", "float32"]
     assert record.run.settings["precision"] == "mixed_bfloat16"
     assert record.result.score > 0.8
 

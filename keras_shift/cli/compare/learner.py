@@ -44,8 +44,7 @@ class Learner:
         self.seed = 0
         with hardware.strategy.scope(), precision(recipe.precision):
             self.network = build_network(recipe, shape, classes)
-        is_ours = _is_trains_own(recipe)  # whose frozen layers serve only `predict --adapt`
-        self.has_normalization = not is_ours and ks.diagnostics.has_batch_statistics(self.network)
+        self.has_normalization = ks.diagnostics.has_batch_statistics(self.network)
         self._forward = tf.function(
             lambda x: tf.cast(self.network(x, training=False), tf.float32), autograph=False
         ).get_concrete_function(tf.TensorSpec((None, *shape)))
@@ -153,15 +152,11 @@ def build_network(
     recipe: Recipe, shape: tuple[int, ...], classes: int, seed: int = 0
 ) -> keras.Model:
     """A new network. Regression has one output."""
-    if _is_trains_own(recipe):
-        return ks.tabular.default_network(shape, classes or 1, seed, hidden_widths(recipe.network))
+    hidden = hidden_widths(recipe.network)
+    if recipe.as_train and hidden is not None and not recipe.batch_normalization:
+        return ks.tabular.default_network(shape, classes or 1, seed, hidden, adapts=False)
     normalization = "batch" if recipe.batch_normalization else None
     return networks.build(recipe.network, shape, classes or 1, normalization)
-
-
-def _is_trains_own(recipe: Recipe) -> bool:
-    is_dense = hidden_widths(recipe.network) is not None
-    return recipe.as_train and is_dense and not recipe.batch_normalization
 
 
 def wants_xla(recipe: Recipe, sizes: list[int], hardware: Hardware) -> bool | str:
