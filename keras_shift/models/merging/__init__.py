@@ -6,6 +6,7 @@ from functools import reduce
 from typing import TypeVar
 
 import keras
+import numpy as np
 
 from ...compat.copying import Copier
 from ...compat.strategies import scope_of
@@ -111,6 +112,9 @@ def _rehearse(
         print("Rehearsing what they kept", flush=True)
     if place and teachers[0][1].form.has_one_label:
         # Features are near enough to Gaussian that their moments know better than the sites' heads.
+        # The weights that the penalties agree on are a worse start than the plain mean.
+        heads, rows = zip(*((c.head.get_weights(), s.weight) for c, s in teachers), strict=True)
+        cut.head.set_weights([np.average(each, 0, rows) for each in zip(*heads, strict=True)])
         distil(like, cut, teachers, None, class_share=1, verbose=verbose)
     elif _are_outclassed([store for _, store in teachers]):
         distil(like, cut, teachers, None, class_share=1, verbose=verbose, is_thorough=True)
