@@ -54,7 +54,7 @@ def distil(
     Args:
         posterior: The penalty, if any, for the whole network's weights.
         class_share: How much of a draw's label is its class.
-        is_thorough: Train for longer, and faster, as a network needs that has learned little yet.
+        is_thorough: Train for longer, and faster, where the draws have much more to teach.
     """
     head, heads = cut.head, [each.head for each, _ in teachers]
     if posterior is not None:

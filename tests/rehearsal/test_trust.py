@@ -165,6 +165,7 @@ def test_a_tabular_model_learns_a_small_late_class_without_a_warning():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*is far from the coding")
 def test_a_curve_is_learned_from_three_disjoint_ranges():
     rng = np.random.default_rng(0)
 

@@ -119,7 +119,11 @@ def _rehearse(
     elif _are_outclassed([store for _, store in teachers]):
         distil(like, cut, teachers, None, class_share=1, verbose=verbose, is_thorough=True)
     else:
-        distil(like, cut, teachers, posterior, verbose=verbose)
+        # The sites' own values for draws have no noise, so more steps only come nearer to them.
+        store = teachers[0][1]
+        is_table = not place and all(len(shape) == 1 for shape, _ in store.form.inputs)
+        is_curve = isinstance(store, Moments) and is_table and store.form.classes == 1
+        distil(like, cut, teachers, posterior, verbose=verbose, is_thorough=is_curve)
 
 
 def _are_outclassed(stores: Sequence[Store]) -> bool:
