@@ -115,9 +115,9 @@ def _perform(run: Run, read: Any, hardware: Hardware) -> Result:
             trained = [start.trained_on(site, epochs, epsilon=epsilon) for site in sites]
             answers = ks.merge(trained, verbose=0).predict_proba(test)
         else:
-            answers = _discriminant(start, sites, epsilon, test)
+            answers = _discriminant(start, sites, run.options["epsilon"], test)
     metric = "auc" if answers.shape[1] == 2 else "accuracy"
-    return Result(metric, score(metric, start.labelled(test).y, answers), {})
+    return Result(metric, score(metric, np.asarray(start.labelled(test).y), answers), {})
 
 
 def _on_table(public: "ks.data.Dataset", seed: int) -> "ks.TabularModel":

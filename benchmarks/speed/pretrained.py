@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import keras
+import numpy as np
 
 import keras_shift as ks
 
@@ -34,7 +35,7 @@ def backbone(rows: int, repeats: int) -> Iterator[Row]:
         network.compile(keras.optimizers.Adam(1e-4), model.loss, metrics=["accuracy"])
         return timed(network.fit, x, sites[1].y, 64, epochs, verbose=0)
 
-    tuned = start.trained_on(sites[0].take(slice(None, None, 8)), 1, fine_tune=True)
+    tuned = start.trained_on(sites[0].take(np.arange(0, size, 8)), 1, fine_tune=True)
     for measure, like, epochs, most in (
         ("Ten epochs with a frozen ResNet-18", start, 10, 0.33),
         ("Three epochs that fine-tune it", tuned, 3, 1.8),
@@ -45,8 +46,8 @@ def backbone(rows: int, repeats: int) -> Iterator[Row]:
         measure += f", at a second site of {size} pictures, against stock fit"
         yield compared(measure, seconds["ours"], seconds["stock"], most)
 
-    seconds = timed(lambda: models.append(ks.merge(models, verbose=0)))
-    yield Row("Merging four such frozen sites", seconds, target="at most 15 s")
+    merging = timed(lambda: models.append(ks.merge(models, verbose=0)))
+    yield Row("Merging four such frozen sites", merging, target="at most 15 s")
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, f"{name}.keras") for name in ("model", "network")]
         models[-1].save(files[0])

@@ -73,7 +73,6 @@ def with_inputs(
     change: Change,
     width: int,
     body: Mapping[str, keras.Layer] | None = None,
-    **settings: Any,
 ) -> Model:
     """A copy that takes `width` inputs, and predicts and remembers the same of its earlier rows.
 
@@ -83,7 +82,6 @@ def with_inputs(
         width: Their new number.
         body: The layers to replace, by name, if `change` is of the features at the model's cut.
             Then it is the head that must take new inputs.
-        **settings: Those that the copy has otherwise.
     """
     first = model.network.get_layer(model.held.cut.name) if body else None
     passed, users = first_users(model.network, _passes, first) or ([], [])
@@ -123,7 +121,7 @@ def with_inputs(
     if memory.store is not None and bool(body) == bool(memory.place):
         memory = replace(memory, store=memory.store.with_inputs(change.matrix))
     with scope_of(model):
-        return model.around(network, memory, (None, width), **settings)
+        return model.around(network, memory, (None, width))
 
 
 def _passes(layer: Any) -> bool:

@@ -1,6 +1,6 @@
 """What sites that are to be merged must share, and how their classes and histories join."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from ..data import Coding
@@ -28,13 +28,6 @@ def joint_classes(codings: Mapping[str, Coding]) -> tuple[str, ...]:
             raise ValueError(f"{model_name}: {respelling(own, classes)}")
         classes += tuple(name for name, at in zip(own, known, strict=True) if at < 0)
     return classes
-
-
-def output_positions(coding: Coding, classes: Sequence[str], own: int, width: int) -> list[int]:
-    """Where each of a model's `own` outputs goes among `width` that start with `classes`."""
-    named = match_names(coding.class_names, classes, keep_case=coding.keep_case)
-    spare = [position for position in range(width) if position not in named]
-    return (named + spare)[:own]
 
 
 def joint_history(

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 from scipy.special import softmax
 
-from ..data import Coding, DataError, Dataset, DataWarning, Fragment, load
+from ..data import Coding, DataError, Dataset, DataWarning, load
 from ..data.parts import read_parts
 from ..data.sources import Source, is_source
 from ..data.tables.cells.matching import with_new_names
@@ -19,24 +19,30 @@ from ..data.tables.cells.slips import tamed
 from ..disclosure import FEWEST_ROWS
 from ..models.fisher_model import FisherModel
 from ..models.memory import Contents
-from ..models.new_inputs import takes_new_inputs, with_inputs
-from ..models.widening import add_classes
 from ..privacy.budget import Budget
 from ..rehearsal import Moments
 from ..text import listing, quote
 from ..wording import option
-from . import checks, defaults, exporting, growing, private, respelling, screening, storage
-from .aligning import joint_classes, joint_history, output_positions
+from . import (
+    checks,
+    defaults,
+    exporting,
+    growing,
+    private,
+    repeats,
+    resizing,
+    respelling,
+    screening,
+    storage,
+)
+from .aligning import joint_classes, joint_history
 from .backbones import finding, tuning
-from .backbones.network import FEATURES, around, beside_text, check_suits, splitters
+from .backbones.network import FEATURES, around, check_suits
 from .first_coding import first_coding
 from .history import Lesson, digest_of, lessons_of
 from .pixels import check as check_pixels
 from .pixels import fed
-from .repeats import overlaps
 from .teaching import teach
-
-_SAMPLE = 5_000  # rows, which show what a site's classes look like
 
 
 @keras.saving.register_keras_serializable(package="keras_shift")
@@ -192,51 +198,58 @@ class TabularModel(FisherModel):
             verbose: As in `fit_fragments`.
             **reading: Arguments of `ks.data.load`.
         """
-        if fine_tune and self.backbone is None:
-            self.for_fine_tuning()  # which refuses
         start = self.renewed().knowing(classes)
         if epsilon is not None:
             private.check(start, start.coding, fine_tune)
             budget = Budget(epsilon, delta)
-            dataset, model = (
-                start.labelled(data, rowwise=True, **reading),
-                start.copy()._tuned(False),
-            )
-            if learning_rate is not None:
-                model.optimizer.learning_rate = learning_rate
-            teaching = {"batch_size": batch_size, "is_rate_given": bool(learning_rate)}
+            dataset, model = start.labelled(data, rowwise=True, **reading), start.copy()
+        elif delta is not None:
+            raise ValueError(f"{option('delta')} goes with {option('epsilon')}. Give that too.")
+        else:
+            model, dataset = start._grown_for(data, reading)
+        model._tuned(fine_tune)
+        if fine_tune and epochs is None:
+            epochs = tuning.EPOCHS
+        if is_given := learning_rate is not None:
+            model.optimizer.learning_rate = learning_rate
+        teaching = {"batch_size": batch_size, "is_rate_given": is_given, "verbose": verbose}
+        if epsilon is None:
+            model._learn(dataset, epochs, teaching)
+        else:
             private.refuse_if_exposed(dataset, model.started_from, model.forgotten + model.lessons)
             features = None if model.backbone is None else model.features
             lesson = private.learn(
-                model, model.coding, features, dataset, budget, epochs, **teaching, verbose=verbose
+                model, model.coding, features, dataset, budget, epochs, **teaching
             )
             model.lessons = (*model.lessons, lesson)
-            return model
-        if delta is not None:
-            raise ValueError(f"{option('delta')} goes with {option('epsilon')}. Give that too.")
+        return model
+
+    def _grown_for(self, data: Source | Dataset, reading: dict[str, Any]) -> tuple[Self, Dataset]:
+        """A copy with the classes and inputs that this data brings, and the data as it reads it."""
         if not isinstance(data, Dataset):
-            data = load(data, coding=start.coding, grow=start.can_grow, **reading)
-        model = start._with_classes(start.labelled(data).class_names)._tuned(fine_tune)
+            data = load(data, coding=self.coding, grow=self.can_grow, **reading)
+        model = self._with_classes(self.labelled(data).class_names)
         if not model.contents().fragments:
             model.held.note_origin()  # which the sites share, however each one grows
-        model = model._with_coding(model._grown_coding(data))
+        if model.coding.columns:
+            busy = resizing.busy_columns(model, model.coding, model.lessons)
+            model = model._with_coding(growing.grown(model.coding, data, busy, model.can_grow))
         dataset = model.labelled(data)
-        if fine_tune and epochs is None:
-            epochs = tuning.EPOCHS
-        if has_rate := learning_rate is not None:
-            model.optimizer.learning_rate = learning_rate
-        model._refuse_twins(dataset, len(start.coding.class_names))
-        coding = model.coding = model.coding.remembering(dataset)
+        inputs_of = model.coding.scale if model.backbone is None else model.features
+        respelling.refuse_in(dataset, len(self.coding.class_names), inputs_of, model._looks())
+        model.coding = model.coding.remembering(dataset)
+        return model, dataset
+
+    def _learn(self, dataset: Dataset, epochs: int | None, teaching: dict[str, Any]) -> None:
         for lesson, part in lessons_of(dataset):
-            if model._overlaps(part):
-                is_same = lesson.digest in {earlier.digest for earlier in model.lessons}
+            if repeats.has_learned(self, self.coding, self.lessons, part):
+                is_same = lesson.digest in {earlier.digest for earlier in self.lessons}
                 what = "has learned the" if is_same else "seems to have learned many"
                 message = f"The model {what} rows of {lesson.name} before. They count twice."
-                warnings.warn(message, DataWarning, stacklevel=2)
-            rows = tamed(coding.scale(part.x)), coding.scale_target(part.y)
-            teach(model, rows, epochs, batch_size, is_rate_given=has_rate, verbose=verbose)
-            model.lessons = (*model.lessons, lesson)
-        return model
+                warnings.warn(message, DataWarning, stacklevel=3)
+            rows = tamed(self.coding.scale(part.x)), self.coding.scale_target(part.y)
+            teach(self, rows, epochs, **teaching)
+            self.lessons = (*self.lessons, lesson)
 
     def knowing(self, classes: Sequence[str]) -> Self:
         """This model, or a copy that also has an output for each of these classes."""
@@ -267,15 +280,8 @@ class TabularModel(FisherModel):
 
     def has_seen(self, dataset: Dataset) -> bool:
         """Whether it seems to have learned many of these rows, or of those of one group."""
-        return any(self._overlaps(part) for _, part in lessons_of(self.labelled(dataset)))
-
-    def _overlaps(self, part: Fragment) -> bool:
-        store = self.kept_for_rehearsal()
-        if any(lesson.begins(part) for lesson in self.lessons):
-            return True
-        if part.x.ndim > 2 or self.held.cut.place or not isinstance(store, Moments):
-            return False
-        return overlaps(store, self.coding.scale(part.x), part.y)
+        parts = (part for _, part in lessons_of(self.labelled(dataset)))
+        return any(repeats.has_learned(self, self.coding, self.lessons, part) for part in parts)
 
     def reset(self) -> None:
         """As `FisherModel.reset`. The list of `lessons` is emptied too."""
@@ -284,11 +290,6 @@ class TabularModel(FisherModel):
 
     def for_fine_tuning(self) -> Self:
         """A copy in which the backbone's last stage trains, and at the rate that suits it."""
-        if self.backbone is None:
-            raise ValueError(
-                f"{option('fine_tune', True)} is for a model that was started with a "
-                f"{option('backbone')}, and this one has none. Leave it out."
-            )
         return self.copy()._tuned(True)
 
     def with_rehearsal(self, rehearsal: str | None) -> Self:
@@ -431,7 +432,8 @@ class TabularModel(FisherModel):
             raise ValueError("A model with a coding can be merged only with others that have one.")
         codings = screening.withholding_alike([model.coding for model in everyone.values()])
         codings = [coding.remembering(*codings) for coding in codings]
-        grown = growing.joint(codings, [m.coding for m in everyone.values() if m._has_private_site])
+        noised = [m.coding for m in everyone.values() if any(each.epsilon for each in m.lessons)]
+        grown = growing.joint(codings, noised)
         classes = joint_classes(dict(zip(everyone, grown, strict=True)))
         histories = {name: model.lessons for name, model in sites.items()}
         lessons = joint_history(histories, () if base is None else base.lessons)
@@ -459,45 +461,13 @@ class TabularModel(FisherModel):
     @property
     def can_grow(self) -> bool:
         """Whether the network can gain inputs: only Dense layers may weigh the table's columns."""
-        if self.coding.texts:
-            return bool(beside_text(self.coding))
-        return bool(self.coding.columns) and takes_new_inputs(self.network)
-
-    @property
-    def _has_private_site(self) -> bool:
-        """Such a site learns every column on the scale that it finds, and measures none."""
-        return any(lesson.epsilon is not None for lesson in self.lessons)
-
-    def _grown_coding(self, dataset: Dataset) -> Coding:
-        coding, busy = self.coding, list[str]()
-        if not coding.columns:
-            return coding
-        if self._has_private_site:
-            busy = list(coding.numeric)
-        elif self.held.store is not None and not self.held.rest.place:
-            x = self.draw(256)[0]  # `fit`, or an earlier release, learns columns with no scale
-            busy = [name for name, at in coding.numeric.items() if np.abs(x[:, at]).max() > 1e-3]
-        return growing.grown(coding, dataset, busy, self.can_grow)
+        return resizing.can_grow(self.network, self.coding)
 
     def _with_coding(self, coding: Coding, was: Coding | None = None) -> Self:
         """This model, changed, or a wider copy, for a coding that has grown from its own."""
-        was = was or self.coding
-        learned = (set(was.late) - set(was.constant)) & set(was.numeric)
-        if not self.can_grow and growing.rescaled(was, coding) & learned:
-            raise ValueError(
-                f"The sites each gave {listing(sorted(learned))} a scale of their own, and only a "
-                "network that begins with Dense layers can be converted. Train in turn, or start "
-                "from a site that has values there."
-            )
-        if replace(was, class_names=coding.class_names) == coding or not self.can_grow:
-            self.coding = coding
-            return self
-        change, body = growing.change(was, coding), None
-        if coding.texts:
-            old, new = beside_text(was), beside_text(coding)
-            pooled = self.network.get_layer(FEATURES).output.shape[-1] - len(old)
-            change, body = change.among(old, new, pooled), splitters(coding)
-        return with_inputs(self, change, coding.shape[0], body, coding=coding)
+        model = resizing.for_inputs(self, was or self.coding, coding)
+        model.coding = coding
+        return model
 
     def _ready(self) -> Self:
         self.build((None, *self.coding.shape))
@@ -506,6 +476,11 @@ class TabularModel(FisherModel):
 
     def _tuned(self, is_tuned: bool) -> Self:
         """Thaws or freezes the backbone's last stage, in place, with the rate that suits it."""
+        if is_tuned and self.backbone is None:
+            raise ValueError(
+                f"{option('fine_tune', True)} is for a model that was started with a "
+                f"{option('backbone')}, and this one has none. Leave it out."
+            )
         if is_tuned != self.is_fine_tuned:
             tuning.set_trainable(self.network, is_tuned)
             self.is_fine_tuned = is_tuned
@@ -517,26 +492,9 @@ class TabularModel(FisherModel):
 
     def _with_classes(self, names: Sequence[str], width: int = 0) -> Self:
         """A copy with these classes, among which are its own, and at least `width` outputs."""
-        own = self.outputs_count
-        width = max(width, own, len(names))
-        positions = output_positions(self.coding, names, own, width)
-        if positions == list(range(width)):
-            model = self.copy()
-        else:
-            model = add_classes(self, width - own, positions=positions)
+        model = resizing.for_classes(self, self.coding, names, width)
         model.coding = replace(self.coding, class_names=tuple(names))
         return model
-
-    def _refuse_twins(self, dataset: Dataset, known: int) -> None:
-        """Raises `DataError` if the classes after the first `known` are those by other names."""
-        if len(dataset.class_names) > known and (looks := self._looks()):
-            sample = dataset.take(np.arange(0, len(dataset.x), len(dataset.x) // _SAMPLE + 1))
-            x = self.coding.scale(sample.x) if self.backbone is None else self.features(sample.x)
-            site, new = (
-                respelling.of_rows(x, np.asarray(sample.y)),
-                range(known, self.outputs_count),
-            )
-            respelling.refuse_twins(dataset.name, dataset.class_names, site, looks, new)
 
     def _looks(self) -> respelling.Looks:
         return respelling.of_store(self.kept_for_rehearsal() if self.coding.class_names else None)

@@ -10,12 +10,27 @@ import numpy as np
 from scipy import stats
 
 from .. import disclosure
+from ..data import Coding, Fragment
+from ..models.fisher_model import FisherModel
 from ..rehearsal import Moments, categories
 from ..rehearsal.component import Component
+from .history import Lesson
 
 _FALSE_ALARMS = 1e-3
 _RIDGE = 1.0  # on the correlations, whose weak directions would show only the means' rounding
 _MOST_MEASURED = 1_000  # rows, for the correlations
+
+
+def has_learned(
+    model: FisherModel, coding: Coding, lessons: Sequence[Lesson], part: Fragment
+) -> bool:
+    """Whether a model with this coding and these lessons seems to have learned many such rows."""
+    store = model.kept_for_rehearsal()
+    if any(lesson.begins(part) for lesson in lessons):
+        return True
+    if part.x.ndim > 2 or model.held.cut.place or not isinstance(store, Moments):
+        return False
+    return overlaps(store, coding.scale(part.x), part.y)
 
 
 def overlaps(moments: Moments, x: np.ndarray, y: np.ndarray) -> bool:

@@ -4,17 +4,18 @@ Where the names leave that open, the rows decide: a class that is new does not l
 """
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from ..data import Coding, DataError
+from ..data import Coding, DataError, Dataset
 from ..data.tables.cells.matching import match_names, respelling
 from ..disclosure import FEWEST_ROWS, without_rare_values
 from ..rehearsal import Moments, Store
 
+_SAMPLE = 5_000  # rows, which show what a site's classes look like
 _ALIKE = 0.7  # in deviations: classes that are no further apart overlap nearly whole
 _INPUT_DRIFT = 0.15  # and by which each input of one class may differ between sites
 _SITE_SHIFT = 1.5  # deviations in the average input, by which all of a site's classes may move
@@ -49,6 +50,16 @@ def of_store(store: Store | None) -> Looks:
         variance = np.average([c.deviation**2 + (c.mean - mean) ** 2 for c in own], 0, rows)
         looks[label] = Look(rows.sum(), mean, np.sqrt(variance))
     return looks
+
+
+def refuse_in(
+    dataset: Dataset, known: int, inputs_of: Callable[[np.ndarray], np.ndarray], looks: Looks
+) -> None:
+    """Raises `DataError` if the classes after the first `known` are those by other names."""
+    if len(names := dataset.class_names) > known and looks:
+        sample = dataset.take(np.arange(0, len(dataset.x), len(dataset.x) // _SAMPLE + 1))
+        site = of_rows(inputs_of(sample.x), np.asarray(sample.y))
+        refuse_twins(dataset.name, names, site, looks, range(known, len(names)))
 
 
 def refuse_twins(

@@ -137,10 +137,9 @@ def test_the_columns_beside_a_text_grow():
     )
     model = model.trained_on(first, 30, learning_rate=0.05)
     later = stand_ins.tickets(["post"], 1).assign(plan="c")
-    wider = model._with_coding(
-        model._grown_coding(ks.data.load(later, "intent", text="body", task="classification"))
-    )
-    np.testing.assert_allclose(wider.predict_proba(first), model.predict_proba(first), atol=1e-5)
+    wider = model._grown_for(later, {})[0]
+    before, after = (np.log(each.predict_proba(first)) for each in (model, wider))
+    np.testing.assert_allclose(after[:, 0] - after[:, 1], before[:, 0] - before[:, 1], atol=1e-3)
     both, model = pd.concat([first, later]), model.trained_on(later, 30)
     assert model.coding.columns[-1].categories == ("a", "b", "c")
     assert (model.predict(both) == both["intent"]).mean() > 0.95
