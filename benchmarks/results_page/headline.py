@@ -18,7 +18,7 @@ _TASKS = {
     "cameras": "Clothes from three simulated cameras",
     "permuted": "Clothes in ten pixel orders",
     "cifar": "CIFAR-10 in five styles",
-    "random": "Clothes with no shift",
+    "random": "Clothes with no shift †",
 }
 _METHODS = {
     "sequential": "Plain training",
