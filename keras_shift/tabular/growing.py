@@ -134,8 +134,10 @@ def gains(old: Coding, new: Coding) -> list[str]:
     """What `new` has gained, in words."""
     known, flags = set(old.feature_names), dict(old.flags)
     unscaled = set(old.unknown + old.constant) - set(new.unknown + new.constant)
+    withheld = screening.withheld_features(new)  # an older file's inputs, which lost their names
+    added = (name for at, name in enumerate(new.feature_names) if at not in withheld)
     return [
-        *(quote(name) for name in new.feature_names if name not in known),
+        *(quote(name) for name in added if name not in known),
         *(f"whether {quote(name)} is empty" for name, _ in new.flags if name not in flags),
         *(f"a scale for {quote(name)}" for name in new.numeric if name in unscaled),
     ]

@@ -23,7 +23,7 @@ from .cells.matching import (
 from .cells.missing import is_as_written, is_code, no_value_numbers, numbers_among, without_codes
 from .cells.numerals import Numerals
 from .cells.slips import without_wild_targets
-from .cells.target import FEW_CLASSES, Target
+from .cells.target import FEW_CLASSES, Target, is_count
 from .coding import Coding, Column
 from .options import Options
 from .table import NO_NUMBER, Cells, Table, fold, tidy
@@ -137,11 +137,15 @@ class Recoder:
         ]
         new = [key for key, at in zip(keys, positions, strict=True) if key and at < 0]
         codes, names = found.recoded(keys, (*coding.class_names, *new))
-        if len(new) > max(FEW_CLASSES, len(codes) / 2) and self._options.task is None:
+        is_quantity = len(new) > max(FEW_CLASSES, len(codes) / 2) or (
+            len(new) > len(coding.class_names) and _are_counts(cells, names, codes)
+        )
+        if is_quantity and self._options.task is None:
             raise DataError(
                 f"{table.source}: the target {quote(cells.name)} has {len(new):,} values that are "
                 f"not among the classes {listing(coding.class_names, 5)}. If it is a quantity, "
-                f"start again with {option('task', 'regression')}."
+                f"start again with {option('task', 'regression')}. If they are classes, give "
+                f"{option('task', 'classification')}."
             )
         present = [name for name, key in zip(found.names, keys, strict=True) if key]
         if seem_respelt(present, coding.class_names, keep_case=coding.keep_case):
@@ -250,6 +254,14 @@ class _Spread:
         # A row or two can be far out by nature, unless they are very far.
         is_telling = (self.count >= _FEW_ROWS) | (self._squares / count > _VERY_FAR**2)
         return is_narrow | (is_telling & (2 * self._far > self.count))
+
+
+def _are_counts(cells: Cells, names: tuple[str, ...], codes: np.ndarray) -> bool:
+    """Whether these labels are a count, of which the first site had only the lowest values."""
+    numbers = np.array(numbers_among(names))
+    if len(numbers) < len(names):
+        return False
+    return is_count(cells, *np.unique(numbers[codes[codes >= 0]], return_counts=True))
 
 
 def _inputs(shape: tuple[int, ...] | None) -> str:

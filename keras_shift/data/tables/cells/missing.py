@@ -58,10 +58,13 @@ def codes_in(values: np.ndarray) -> list[float]:
     if not is_suspect.any():
         return []
     ordinary = np.unique(values[~is_suspect & ~np.isnan(values)]).astype(float)
-    is_enough = len(ordinary) > 1 and len(values) >= FEWEST_ROWS
-    if not is_enough or 2 * (ordinary % 10 == 9).sum() > len(ordinary):  # as prices do
+    if len(values) < FEWEST_ROWS or 2 * (ordinary % 10 == 9).sum() > len(ordinary):  # as prices do
         return []
-    return [code for code in np.unique(values[is_suspect]).tolist() if _is_apart(code, ordinary)]
+    suspects = np.unique(values[is_suspect]).tolist()
+    if len(ordinary) < 2:  # no spread to judge by, as where the column was not measured
+        is_alone = len(suspects) == 1 and not len(ordinary)
+        return [c for c in suspects if (c <= -99 and all(ordinary >= 0)) or (c > 99 and is_alone)]
+    return [code for code in suspects if _is_apart(code, ordinary)]
 
 
 def without_codes(

@@ -93,6 +93,8 @@ def read_target(
             f"The target {quote(cells.name)} has one class, {quote(names[0])}, which is coded 0. "
             f"To code it as another file does, read it by that file's coding, with "
             f"{option('coding')}."
+            + f" If it is a quantity, give {option('task', 'regression')}."
+            * (values is not None)
         )
     if values is None:
         note_misspellings(table, cells, Categories(codes, names))
@@ -106,8 +108,10 @@ def _is_quantity(table: Table, cells: Cells, values: np.ndarray) -> bool:
     is_whole = bool((distinct % 1 == 0).all())
     is_numbering = is_whole and distinct[0] in (0, 1) and bool((np.diff(distinct) == 1).all())
     if len(distinct) <= FEW_CLASSES:
-        may_be_classes = is_numbering or (is_whole and 2 * len(distinct) <= len(values))
-        if may_be_classes and not _is_count(cells, distinct, counts):
+        # The few amounts in a column of zeros do not repeat, however many rows there are.
+        do_repeat = 2 * len(distinct) <= len(values) and np.median(counts) > 1
+        may_be_classes = is_numbering or (is_whole and do_repeat)
+        if may_be_classes and not is_count(cells, distinct, counts):
             return False
     elif is_numbering and counts.min() >= max(5, counts.max() / 4):
         table.notes.append(
@@ -123,7 +127,7 @@ def _is_quantity(table: Table, cells: Cells, values: np.ndarray) -> bool:
     return True
 
 
-def _is_count(cells: Cells, distinct: np.ndarray, counts: np.ndarray) -> bool:
+def is_count(cells: Cells, distinct: np.ndarray, counts: np.ndarray) -> bool:
     """Whether a few whole numbers have a count's name, or thin out towards the top as one does."""
     name = fold_name(cells.name)
     if cells.declared is not None or _CLASS_NAME.search(name):
