@@ -69,7 +69,8 @@ def _table(records: list[Record]) -> Table:
     methods = dict.fromkeys(record.run.method for record in records)
     rows = [[method, *(cell(method, dataset) for dataset in datasets)] for method in methods]
     seeds = len({record.run.seed for record in records})
-    caption = f"Test accuracy (%): the mean ± standard error of {seeds} seeds."
+    spread = f": the mean ± standard error of {seeds} seeds" if seeds > 1 else ", with one seed"
+    caption = f"Test accuracy (%){spread}."
     return Table(["method", *datasets], rows, caption)
 
 
