@@ -182,7 +182,7 @@ def _trained(message: Message, context: Context, training: dict[str, Any]) -> Ar
     if is_private := training.get("epsilon") is not None:
         context.state["tried"] = ConfigRecord()
     if "data" not in training:
-        raise ValueError("Name its file or folder: --node-config 'data=\"patients.csv\"'")
+        raise ValueError('Name the file or folder in the config of the node: data="patients.csv"')
     model = unpacked(message.content["arrays"])
     if model.rehearsal == "rows" or model.measure_on == "rows":
         raise ValueError("The model that it was sent would carry its rows away.")

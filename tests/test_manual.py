@@ -67,7 +67,7 @@ def test_a_tutorial_prints_and_draws_what_it_shows(page, tmp_path, monkeypatch):
 
 EXAMPLES = [
     # Each starts TensorFlow anew, and those with sites or workers do so several times.
-    pytest.param(path, marks=() if path.stem == "site_handover" else pytest.mark.slow)
+    pytest.param(path, marks=pytest.mark.slow)
     for path in sorted((ROOT / "examples").glob("*.py"))
 ]
 

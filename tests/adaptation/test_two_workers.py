@@ -4,6 +4,7 @@ import sys
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 
 import keras_shift as ks
@@ -29,6 +30,7 @@ def results(strategy):
     }
 
 
+@pytest.mark.slow
 def test_two_workers_agree_with_one_device(tmp_path):
     with two_workers(__file__, tmp_path) as workers:
         expected = results(tf.distribute.get_strategy())

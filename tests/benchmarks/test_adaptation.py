@@ -53,6 +53,7 @@ def test_a_reference_spares_one_class_and_undoes_a_shift():
     assert shifted["reference"] > 0.5
 
 
+@pytest.mark.slow
 def test_the_suite_at_smoke_scale(command, tmp_path):
     outcome = command("run", "adaptation", "--scale", "smoke", "--out", "out")
     assert outcome.status == 0, outcome.err

@@ -25,6 +25,7 @@ methods = ["isolated", "sequential"]
 network = "4"
 epochs = 8
 learning_rate = 0.05
+as_train = true
 seeds = 2
 """
 

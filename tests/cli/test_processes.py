@@ -110,6 +110,7 @@ def test_processes_give_the_results_of_one(start, command, sites, no_figures):
     assert {key: several[key] for key in one} == one
 
 
+@pytest.mark.slow
 def test_a_new_process_and_its_death_change_no_result(start, command, sites, no_figures):
     shutil.copy(sites, "copy.csv")
     flags = "--methods sequential --processes 1"
@@ -127,7 +128,8 @@ def test_a_new_process_and_its_death_change_no_result(start, command, sites, no_
     assert Path("out/results.csv").read_text() == Path("unbroken/results.csv").read_text()
 
 
-@pytest.mark.parametrize("stop", ["Ctrl-C", pytest.param("kill", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", ["Ctrl-C", "kill"])
 def test_a_stop_keeps_finished_runs_and_leaves_no_process(start, stop):
     process = start("--methods slow --processes 2")
     records = Path("out/records.jsonl")

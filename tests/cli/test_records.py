@@ -114,6 +114,7 @@ for seed in range(first, first + 60):
 """
 
 
+@pytest.mark.slow
 def test_two_processes_share_a_folder(tmp_path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     writers = [

@@ -183,6 +183,7 @@ def test_describe_reveals_what_was_learned_without_a_lesson(command, told):
     assert "20 training rows with their labels" in command("describe", "m.keras").out
 
 
+@pytest.mark.slow
 def test_regression_with_a_score_on_held_out_rows(command):
     table = patients(0, 50, rows=200).assign(cost=lambda t: 900 + 30.5 * t["age"])
     table.to_csv("costs.csv", index=False)

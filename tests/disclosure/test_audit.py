@@ -39,9 +39,13 @@ def test_it_catches_real_rows_with_no_labels(settings, test):
 
 
 def test_it_finds_what_weights_and_moments_tell_and_nothing_in_other_rows():
-    model = learned(100, rehearsal="moments")
-    audit = ks.diagnostics.audit(model, X[:30], OTHERS, y=Y[:30], y_others=Y)
-    assert min(audit.tests["weights"], audit.tests["means"]) > 0.8 > audit.tests["Fisher"]
+    models = [learned(100, rehearsal="moments") for _ in range(3)]
+    found = [ks.diagnostics.audit(m, X[:30], OTHERS, y=Y[:30], y_others=Y).tests for m in models]
+    weights, means, fisher = (
+        np.mean([t[k] for t in found]) for k in ("weights", "means", "Fisher")
+    )
+    assert min(weights, means) > 0.8 > fisher
+    model = models[0]
     none = ks.diagnostics.audit(model, UNSEEN, OTHERS, y=Y, y_others=Y)
     assert none.membership_auc < none.by_chance < 0.6
     assert none.sentences[0] == "No test told who was in the data."

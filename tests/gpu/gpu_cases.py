@@ -179,8 +179,12 @@ def site(x, y):
 
 
 def tabular_sites_that_merge(setup):
+    def network(coding):  # in a merge's long training, ReLUs that flip would magnify rounding
+        stack = [keras.layers.Dense(8, "tanh"), keras.layers.Dense(3, dtype="float32")]
+        return keras.Sequential([keras.Input(coding.shape), *stack])
+
     with setup.strategy.scope():
-        start = ks.TabularModel.start(site(X, Y), target="label")
+        start = ks.TabularModel.start(site(X, Y), network, target="label")
     sites = [start.trained_on(site(*rows), 5, learning_rate=0.01) for rows in FRAGMENTS]
     merged = ks.merge(sites, verbose=0)
     assert merged.distribute_strategy.num_replicas_in_sync == setup.replicas

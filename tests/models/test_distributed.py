@@ -99,7 +99,8 @@ def test_a_killed_worker_costs_only_the_fragment_in_progress(cluster):
 
 
 def test_only_the_chief_writes_the_backup(cluster):
-    assert [path.parent.parent.name for path in cluster.glob("*/backup/*")] == ["worker-0"]
+    written = [path for path in cluster.glob("*/backup/*") if path.suffix != ".lock"]
+    assert [path.parent.parent.name for path in written] == ["worker-0"]
 
 
 def test_the_chief_can_save_alone_and_the_file_loads_without_a_strategy(cluster):
